@@ -1,0 +1,1 @@
+"""What a sound device must produce. numpy only, no CUDA."""

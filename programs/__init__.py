@@ -1,0 +1,1 @@
+"""The built-in suite: one folder an area, each program a .py beside its .cu."""
