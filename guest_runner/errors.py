@@ -11,3 +11,7 @@ class Wrong(Exception):
 
 class CallFailed(Exception):
     """A driver call returned an error, or is missing from the library."""
+
+
+class NotSetUp(Exception):
+    """The target cannot be tested as it is configured. The driver is not to blame."""

@@ -1,0 +1,149 @@
+"""A program's compiled kernels, and launching them with arguments packed to fit their signatures."""
+
+import ctypes
+import re
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuvet.guest_runner.buffers import Buffer
+from gpuvet.guest_runner.door import Door, error_name
+
+Dim = int | Sequence[int]
+_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
+_PARAM = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([busf])(\d+)[^,\[]*(?:\[(\d+)\])?")
+
+
+@dataclass(frozen=True)
+class Param:
+    size: int
+    is_float: bool
+
+
+class Image:
+    """What the host compiled: `cubin` (absent for the software device), `ptx`, and `code`, the one to load."""
+
+    def __init__(self, folder: str, kind: str) -> None:
+        self._folder = Path(folder)
+        self._kind = kind
+
+    @cached_property
+    def ptx(self) -> bytes:
+        return (self._folder / "ptx").read_bytes()
+
+    @cached_property
+    def cubin(self) -> bytes:
+        return (self._folder / "cubin").read_bytes()
+
+    @property
+    def code(self) -> bytes:
+        return self.ptx if self._kind == "ptx" else self.cubin
+
+    @cached_property
+    def signatures(self) -> dict[str, list[Param]]:
+        return {
+            name: [Param(int(bits) // 8 * int(n or 1), kind == "f") for kind, bits, n in _PARAM.findall(params)]
+            for name, params in _ENTRY.findall(self.ptx.decode())
+        }
+
+
+class Arguments:
+    """The `void *kernelParams[]` of a launch. Its `address` is good for as long as this object lives."""
+
+    def __init__(self, kernel: str, params: list[Param], args: Sequence[Any]) -> None:
+        if len(args) != len(params):
+            raise TypeError(f"{kernel} takes {len(params)} arguments, not {len(args)}")
+        packed = [_pack(arg, param) for arg, param in zip(args, params, strict=True)]
+        for index, (raw, param) in enumerate(zip(packed, params, strict=True)):
+            if len(raw) != param.size:
+                raise TypeError(f"argument {index + 1} of {kernel} has {param.size} bytes, not {len(raw)}")
+        self._values = packed
+        self._pointers = (ctypes.c_char_p * len(packed))(*packed)
+        self.address = ctypes.addressof(self._pointers) if packed else 0
+
+
+def _pack(arg: Any, param: Param) -> bytes:
+    if isinstance(arg, Buffer):
+        return struct.pack("Q", arg.ptr)
+    if isinstance(arg, np.ndarray) and arg.ndim:
+        return struct.pack("Q", arg.ctypes.data)
+    if isinstance(arg, (np.generic, np.ndarray)):
+        return arg.tobytes()
+    if isinstance(arg, float) or (isinstance(arg, int) and param.is_float):
+        return struct.pack("f" if param.size == 4 else "d", arg)
+    if isinstance(arg, int):
+        return arg.to_bytes(param.size, "little", signed=arg < 0)
+    if isinstance(arg, bytes):
+        return arg
+    raise TypeError(f"a kernel cannot take a {type(arg).__name__}")
+
+
+AfterLaunch = Callable[[Any, Sequence[Any]], None]
+
+
+@dataclass
+class Kernel:
+    door: Door
+    name: str
+    handle: Any
+    params: list[Param]
+    after_launch: AfterLaunch | None = None
+
+    def arguments(self, *args: Any) -> Arguments:
+        return Arguments(self.name, self.params, args)
+
+    def grid(self, grid: Dim, block: Dim, shared: int = 0, stream: Any = 0) -> Callable[..., None]:
+        """A function that launches the kernel in this shape."""
+        shape = (self.handle, *_three(grid), *_three(block), shared, stream)
+
+        def launch(*args: Any) -> None:
+            arguments = self.arguments(*args)
+            self.door.checked("cuLaunchKernel", (*shape, arguments.address, 0), f"<{self.name}>")
+            if self.after_launch:
+                self.after_launch(stream, args)
+
+        return launch
+
+    def attempt(self, grid: Dim, block: Dim, *args: Any, shared: int = 0, stream: Any = 0) -> str:
+        """Launches it and gives the status's name, for a launch that may be refused or may fault."""
+        arguments = self.arguments(*args)
+        call = (self.handle, *_three(grid), *_three(block), shared, stream, arguments.address, 0)
+        return error_name(self.door.call("cuLaunchKernel", call, f"<{self.name}>")[0])
+
+    def cover(self, n: int, block: int = 256, shared: int = 0, stream: Any = 0) -> Callable[..., None]:
+        """Like grid(), with at least `n` threads in a row."""
+        return self.grid(max(1, -(-n // block)), block, shared, stream)
+
+
+def _three(dim: Dim) -> tuple[int, ...]:
+    return (*map(int, dim), 1, 1)[:3] if isinstance(dim, Sequence) else (int(dim), 1, 1)
+
+
+class Module:
+    """An image loaded in the current context. Its kernels are its attributes."""
+
+    def __init__(self, door: Door, image: Image, code: bytes | None = None) -> None:
+        self.handle = door.checked("cuModuleLoadData", (code or image.code,))
+        # All of them now: with lazy loading, fetching one later could wait for a running kernel.
+        self.by_name = {
+            _plain_name(name): Kernel(
+                door, _plain_name(name), door.checked("cuModuleGetFunction", (self.handle, name.encode())), params
+            )
+            for name, params in image.signatures.items()
+        }
+
+    def __getattr__(self, name: str) -> Kernel:
+        if name not in self.by_name:
+            raise AttributeError(f"the program's .cu has no kernel {name}; it has {', '.join(self.by_name)}")
+        return self.by_name[name]
+
+
+def _plain_name(symbol: str) -> str:
+    """`saxpy` from `_Z5saxpyPfS_i`, so that extern "C" is optional."""
+    mangled = re.match(r"_Z(\d+)", symbol)
+    return symbol[mangled.end() :][: int(mangled[1])] if mangled else symbol

@@ -1,0 +1,54 @@
+"""The first case on any target: what driver and device it has. Also the health check."""
+
+import ctypes
+import os
+from collections.abc import Callable
+
+import numpy as np
+from cuda import bindings
+from cuda.bindings import driver
+
+from gpuvet.guest_runner.device import Device
+from gpuvet.guest_runner.errors import NotSetUp, Wrong
+
+_ESSENTIAL = ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR")
+
+
+def probe(device: Device, tell: Callable[..., None], attributes: list[str]) -> None:
+    """Tells each fact as soon as it is known, so that a crash in the next call does not lose it."""
+    tell(numpy=np.__version__, bindings=bindings.__version__)
+    if device.which != "software":
+        try:
+            library = device.door.load_library()
+        except OSError as error:
+            raise NotSetUp(
+                f"no CUDA driver: {error}. Install one, or name its folder in the target's env.LD_LIBRARY_PATH. "
+                "To try gpuvet without a GPU, use --target software"
+            ) from None
+        tell(libcuda=_loaded_path(library), preload=os.environ.get("LD_PRELOAD", ""))
+    tell(driver=device.cu.cuDriverGetVersion())
+    handle = device.handle
+    name = device.cu.cuDeviceGetName(256, handle).partition(b"\0")[0].decode(errors="replace").strip()
+    tell(gpu=name, devices=device.cu.cuDeviceGetCount(), memory=device.cu.cuDeviceTotalMem(handle))
+
+    values = {name: device.attribute(name) for name in _ESSENTIAL}
+    if not 1 <= values[_ESSENTIAL[0]] < 100:
+        raise Wrong(f"cuDeviceGetAttribute gives the compute capability as {'.'.join(map(str, values.values()))}")
+    for name in attributes:
+        # A driver may not know a newer attribute; what it does not answer, it does not advertise.
+        if attribute := getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}", None):
+            status, outputs = device.door.call("cuDeviceGetAttribute", (attribute, handle))
+            if not status:
+                values[name] = outputs[0]
+    tell(attributes=values)
+
+
+def check_health(device: Device) -> None:
+    device.enter()
+    device.cu.cuCtxSynchronize()
+
+
+def _loaded_path(library: ctypes.CDLL) -> str:
+    # A handle from dlopen points to the loader's link_map, whose second word is the file's name.
+    name = ctypes.c_char_p.from_address(library._handle + ctypes.sizeof(ctypes.c_void_p)).value
+    return os.path.realpath(os.fsdecode(name or b""))

@@ -1,0 +1,117 @@
+"""The @program decorator, and loading the file that uses it, on host and target alike."""
+
+import importlib
+import importlib.util
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from gpuvet.guest_runner.features import FEATURES
+from gpuvet.oracles.results import Expected
+
+LEVELS = ("smoke", "standard", "full")
+RUNGS = ("init", "context", "allocate", "copy", "load", "launch")
+
+Params = dict[str, Any]
+Oracle = Callable[..., Iterable[Expected]]
+Run = TypeVar("Run", bound=Callable[..., Iterator[Any]])
+
+
+@dataclass(frozen=True)
+class Spec:
+    oracle: Oracle
+    cases: list[Params]
+    level: str
+    needs: tuple[str, ...]
+    after: tuple[str, ...]
+    timeout: float
+    context: bool
+    fresh: bool
+    faults: bool
+
+
+def program(
+    *,
+    oracle: Oracle,
+    cases: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]] = ({},),
+    level: str = "standard",
+    needs: Sequence[str] = (),
+    after: Sequence[str] = RUNGS,
+    timeout: float = 120,
+    context: bool = True,
+    fresh: bool = False,
+    faults: bool = False,
+) -> Callable[[Run], Run]:
+    """Makes cases of `function(gpu, data, **params)`, which yields one value for each that the oracle expects.
+
+    cases: lists of values to cross, or one mapping for each case.
+    needs: features without which the cases skip.
+    after: the bring-up rungs whose failure blocks them.
+    timeout: seconds for the whole case. One driver call may take 30 of them, or a quarter if that is more.
+    context: False to start with no context made current, and no synchronisation at the end.
+    fresh: each case gets a process in which the driver has not been called, and which ends with it.
+    faults: each case faults the device on purpose, so its process ends and the Xids of a faulty program are allowed.
+
+    Stack the decorator to give some cases other settings.
+    """
+    if isinstance(cases, Mapping):
+        cases = [dict(zip(cases, values, strict=True)) for values in itertools.product(*cases.values())]
+    if not cases:
+        raise ValueError("cases= is empty")
+    for kind, given, known in (("level", [level], LEVELS), ("feature", needs, FEATURES), ("rung", after, RUNGS)):
+        for name in [given] if isinstance(given, str) else given:
+            if name not in known or isinstance(given, str):
+                raise ValueError(f"{name!r} must be a {kind} in a list; the {kind}s are {', '.join(known)}")
+    for key, value in (item for params in cases for item in params.items()):
+        if type(value) not in (int, bool, float, str) or not re.fullmatch(r"[\w.+-]+", str(value), re.ASCII):
+            raise ValueError(f"{key}={value!r} cannot go in a case id: use a number, or letters, digits and _.+-")
+    listed = [dict(params) for params in cases]
+    spec = Spec(oracle, listed, level, tuple(needs), tuple(after), timeout, context, fresh, faults)
+
+    def mark(function: Run) -> Run:
+        vars(function).setdefault("gpuvet_specs", []).insert(0, spec)
+        return function
+
+    return mark
+
+
+def specs(module: ModuleType) -> Iterator[tuple[str, int, Spec]]:
+    """(function's name, which of its decorators, spec), in the file's order."""
+    for name, value in vars(module).items():
+        if getattr(value, "__module__", None) == module.__name__:
+            for index, spec in enumerate(getattr(value, "gpuvet_specs", ())):
+                yield name, index, spec
+
+
+def load(where: str, roots: Sequence[str] = ()) -> tuple[ModuleType, list[Path]]:
+    """Imports a built-in program by name, or a user's by path. Also gives the user's files that it imported."""
+    if not roots:
+        return importlib.import_module(where), []
+    name = "gpuvet_user_" + re.sub(r"\W", "_", where)
+    spec = importlib.util.spec_from_file_location(name, where)
+    assert spec and spec.loader
+    before, path = set(sys.modules), sys.path[:]
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path[:0] = roots
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        own = {new: sys.modules[new] for new in set(sys.modules) - before - {name} if _under(new, roots)}
+        sys.path[:] = path
+        # Forgotten, so that another folder's `helpers` or `oracles` is not taken for this one's.
+        for new in own:
+            del sys.modules[new]
+    files = [where, *(getattr(imported, "__file__", None) for imported in own.values())]
+    return module, [Path(file) for file in files if file]
+
+
+def _under(name: str, roots: Sequence[str]) -> bool:
+    """Whether the module was found through one of the roots, not merely in an environment that lies below one."""
+    top = sys.modules.get(name.partition(".")[0])
+    places = getattr(top, "__path__", None) or [getattr(top, "__file__", None) or "/"]
+    return any(str(Path(place).parent) in roots for place in places)

@@ -1,0 +1,6 @@
+"""The far end of a transport. It never loads libcuda and needs the standard library alone.
+
+The host sends these modules down the pipe at each connection, so they import only each other, relatively.
+"""
+
+MODULES = ("wire", "ring", "store", "kernel_log", "postmortem", "child", "main")  # each after what it imports

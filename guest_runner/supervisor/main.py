@@ -1,0 +1,214 @@
+"""The supervisor's loop: obeys the host, relays its children's output, and beats while the machine lives."""
+
+import importlib.util
+import json
+import os
+import platform
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from . import postmortem, wire
+from .child import Child
+from .kernel_log import KernelLog
+from .store import Store
+
+_SERVE = "import sys; sys.path[:1] = {paths!r}; from gpuvet.guest_runner.{module} import main; main({args})"
+
+
+class Supervisor:
+    def __init__(self, workdir: str, patience: float) -> None:
+        self._out = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        self._sending = threading.Lock()
+        self._state = threading.RLock()
+        self._store = Store(workdir)
+        self._patience = patience
+        self._unheard = 0
+        self._children: dict[int, Child] = {}
+        self._sessions: set[int] = set()
+        self._log: KernelLog | None = None
+        self._server, self._server_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._worker_argv: list[str] | None = None
+        self._preload: dict[str, str] = {}
+        self._fork_server: subprocess.Popen[bytes] | None = None
+
+    def run(self) -> None:
+        self._out.write(b"\n" + wire.GREETING)
+        for job in (self._beat, self._relay):
+            threading.Thread(target=self._until_it_fails, args=(job,), daemon=True).start()
+        self._until_it_fails(self._obey)
+
+    def _until_it_fails(self, job: Callable[[], None]) -> None:
+        try:
+            job()
+        except (EOFError, BrokenPipeError):
+            pass
+        except Exception as error:
+            print(f"gpuvet's supervisor: {error!r}", file=sys.stderr, flush=True)
+        finally:
+            self._store.abandon()
+            self._server.shutdown(socket.SHUT_RDWR)  # on which the fork server kills its children
+            if self._fork_server:
+                with suppress(subprocess.TimeoutExpired):
+                    self._fork_server.wait(2)
+                self._fork_server.kill()
+            os._exit(0)
+
+    def _send(self, message: wire.Message, payload: bytes = b"") -> None:
+        with self._sending:
+            self._out.write(wire.encode(message, payload))
+            self._out.flush()
+
+    def _obey(self) -> None:
+        while True:
+            message, payload = wire.read(sys.stdin.buffer)
+            self._unheard = 0
+            handler, ticket = getattr(self, "do_" + message.pop("op")), message.pop("ticket", None)
+            if message.pop("size"):
+                message["payload"] = payload
+            if ticket is None:
+                handler(**message)
+            else:  # in a thread: /proc and a dying disk can block, and pings must still be heard
+                threading.Thread(target=self._answer, args=(ticket, handler, message), daemon=True).start()
+
+    def _answer(self, ticket: int, handler: Callable[..., Any], arguments: wire.Message) -> None:
+        try:
+            self._send({"op": "reply", "ticket": ticket, "value": handler(**arguments)})
+        except OSError as error:
+            self._send({"op": "reply", "ticket": ticket, "error": str(error)})
+
+    def _beat(self) -> None:
+        while True:
+            self._send({"op": "beat"})
+            time.sleep(wire.BEAT_SECONDS)
+
+    def _relay(self) -> None:
+        next_report = 0.0
+        while True:
+            with self._state:
+                pipes: list[Any] = [fd for child in self._children.values() for fd in child.open]
+            ready = select.select([self._server, *pipes, *filter(None, [self._log])], [], [], wire.BEAT_SECONDS)[0]
+            due = time.monotonic() > next_report
+            if due:
+                next_report = time.monotonic() + wire.BEAT_SECONDS
+                # Counted in beats, not by the clock, so that a paused VM does not give up on waking.
+                self._unheard += 1
+                if self._unheard * wire.BEAT_SECONDS > self._patience:
+                    raise TimeoutError("the host has gone silent")
+            with self._state:
+                for child in self._children.values():
+                    if child.drain() or due:
+                        self._relay_log()  # first, so that a case's kernel lines arrive before its end
+                        child.report()
+                self._relay_log()
+                if self._server in ready:
+                    self._hear_fork_server()
+
+    def _relay_log(self) -> None:
+        while self._log and (lines := self._log.read(self._sessions)):
+            self._send({"op": "kernel", "lines": lines})
+
+    def _hear_fork_server(self) -> None:
+        packet = self._server.recv(4096)
+        if not packet:
+            raise ChildProcessError("the fork server has died")
+        news = json.loads(packet)
+        if "pid" in news:
+            self._children[news["child"]].pid = news["pid"]
+            self._sessions.add(news["pid"])
+        elif "status" in news:
+            self._children.pop(news["child"]).finish(news["status"])
+        else:
+            self._send({"op": "serving"})
+
+    def do_ping(self) -> None:
+        pass
+
+    def do_hello(self, kernel_log: bool) -> wire.Message:
+        log = "turned off for this target"
+        if kernel_log:
+            try:
+                self._log, log = KernelLog(), ""
+            except OSError as error:
+                log = f"/dev/kmsg: {error.strerror}"
+        return {
+            "python": platform.python_version(),
+            "executable": sys.executable,
+            "machine": platform.machine(),
+            "libc": os.confstr("CS_GNU_LIBC_VERSION") if "CS_GNU_LIBC_VERSION" in os.confstr_names else "",
+            "kernel": platform.release(),
+            "trees": str(self._store.root),
+            "missing": [name for name in ("numpy", "cuda.bindings") if not _importable(name)],
+            "log_unreadable": log,
+        }
+
+    def do_has(self, key: str) -> bool:
+        return self._store.has(key)
+
+    def do_append(self, name: str, executable: bool, payload: bytes = b"") -> None:
+        self._store.append(name, payload, executable)
+
+    def do_commit(self, key: str, sizes: dict[str, int]) -> None:
+        self._store.commit(key, sizes)
+
+    def do_serve(self, paths: list[str], env: dict[str, str]) -> None:
+        """Execs the fork server, because the loader reads LD_LIBRARY_PATH only at exec."""
+        environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **env}
+        fd = self._server_end.fileno()
+        if environment.get("LD_PRELOAD"):
+            # A preloaded library may start threads or open the device as it loads, and neither survives a fork.
+            self._worker_argv = [sys.executable, "-c", _SERVE.format(paths=paths, module="worker", args="")]
+        preload = environment.pop("LD_PRELOAD", "")
+        self._preload = {"LD_PRELOAD": preload} if preload else {}
+        self._fork_server = subprocess.Popen(
+            [sys.executable, "-c", _SERVE.format(paths=paths, module="fork_server", args=fd)],
+            env=environment,
+            pass_fds=[fd],
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._server_end.close()
+
+    def do_spawn(self, child: int, argv: list[str] | None, env: dict[str, str], cwd: str | None, plain: bool) -> None:
+        """No argv means a worker. A plain process gets this one's environment, not the target's."""
+        request: wire.Message = {"child": child, "argv": argv or self._worker_argv, "cwd": cwd, "plain": plain}
+        request["env"] = {**(os.environ if plain else self._preload), **env}
+        with self._state:
+            started = self._children[child] = Child(child, self._send)
+        socket.send_fds(self._server, [json.dumps(request).encode()], started.far_ends)
+        for fd in started.far_ends:
+            os.close(fd)
+        if argv:
+            started.close_input()
+
+    def do_write(self, child: int, payload: bytes) -> None:
+        if found := self._children.get(child):
+            threading.Thread(target=found.write, args=(payload,), daemon=True).start()
+
+    def do_inspect(self, child: int, python: bool) -> str:
+        found = self._children.get(child)
+        if not found or not found.pid:
+            return ""
+        state = postmortem.describe(found.pid)
+        if python:
+            os.kill(found.pid, signal.SIGUSR1)  # the worker prints its Python stacks
+            time.sleep(wire.BEAT_SECONDS)
+        return state
+
+    def do_kill(self, child: int) -> None:
+        self._server.send(json.dumps({"kill": child}).encode())
+
+
+def _importable(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ImportError:
+        return False

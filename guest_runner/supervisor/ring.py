@@ -1,0 +1,46 @@
+"""A worker's last driver calls, in shared memory, so that they outlive its hang or crash."""
+
+import itertools
+import mmap
+import os
+import struct
+
+IN_FLIGHT = -1
+RAISED = -2
+SLOTS = 32
+_SLOT = struct.Struct("<qi244s")  # sequence number, status, text
+_STATUS = struct.Struct("<i")
+
+Call = tuple[int, int, str]
+
+
+def create() -> int:
+    fd = os.memfd_create("gpuvet-calls")
+    os.ftruncate(fd, SLOTS * _SLOT.size)
+    return fd
+
+
+class Ring:
+    def __init__(self, fd: int) -> None:
+        self._memory = mmap.mmap(fd, SLOTS * _SLOT.size)
+        self._numbers = itertools.count(1)
+        self._busy: set[int] = set()
+
+    def begin(self, text: str) -> int:
+        number = next(self._numbers)
+        # Other threads must not overwrite the one call that is stuck.
+        while number % SLOTS in self._busy and len(self._busy) < SLOTS:
+            number = next(self._numbers)
+        slot = number % SLOTS
+        self._busy.add(slot)
+        _SLOT.pack_into(self._memory, slot * _SLOT.size, number, IN_FLIGHT, text.encode(errors="replace"))
+        return slot
+
+    def end(self, slot: int, status: int) -> None:
+        _STATUS.pack_into(self._memory, slot * _SLOT.size + 8, status)
+        self._busy.discard(slot)
+
+    def calls(self) -> list[Call]:
+        """Oldest first."""
+        slots = sorted(_SLOT.iter_unpack(self._memory[:]))
+        return [(n, status, text.rstrip(b"\0").decode(errors="replace")) for n, status, text in slots if n]

@@ -1,0 +1,162 @@
+"""The process that calls the driver. It takes requests on standard input and answers on standard output."""
+
+import dataclasses
+import faulthandler
+import functools
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+from cuda.bindings import driver
+
+from gpuvet.guest_runner import linux, probe, program
+from gpuvet.guest_runner.device import Device
+from gpuvet.guest_runner.door import Door
+from gpuvet.guest_runner.errors import CallFailed, NotSetUp, Skip, Wrong
+from gpuvet.guest_runner.gpu import Gpu
+from gpuvet.guest_runner.kernels import Image
+from gpuvet.guest_runner.supervisor.ring import Ring
+from gpuvet.guest_runner.supervisor.wire import EVENT
+from gpuvet.oracles.data import Data
+from gpuvet.oracles.mismatch import Mismatch
+
+_OUTCOMES = {Skip: "skip", Wrong: "wrong", CallFailed: "error", NotSetUp: "broken"}
+_RING_FD = 3
+_NOTHING = object()
+
+_image = functools.cache(Image)
+_load = functools.cache(program.load)
+
+
+class Worker:
+    def __init__(self) -> None:
+        # Moved aside, so that nothing a driver or a program prints can pass for one of our lines.
+        self._requests = os.fdopen(os.dup(0))
+        self._answers = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace", buffering=1)
+        self._talking = threading.RLock()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self._faulted = False
+
+    def serve(self) -> NoReturn:
+        for line in self._requests:
+            request = json.loads(line)
+            if "setup" in request:
+                self._set_up(**request.pop("setup"))
+            self._device.door.used.clear()
+            op = request.pop("op")
+            end: dict[str, Any]
+            try:
+                mismatch = getattr(self, "_" + op)(**request)
+                end = {"outcome": "wrong", **dataclasses.asdict(mismatch)} if mismatch else {"outcome": "pass"}
+            except Exception as error:
+                end = _explain(error)
+            if end["outcome"] not in ("pass", "skip") and (why := getattr(self._backend, "explanation", "")):
+                end["details"].insert(0, why)
+            linux.flush_output()
+            self._tell(end={**end, "used": sorted(self._device.door.used)})
+            if op == "finish":
+                break
+        self._device.door.ring.begin("exit(0)")  # the driver's exit handlers can hang or crash too
+        linux.exit_like_c(0)
+
+    def _say(self, line: str) -> None:
+        with self._talking:
+            self._answers.write(line + "\n")
+
+    def _tell(self, **event: Any) -> None:
+        self._say(EVENT + json.dumps(event))
+
+    def _announce(self, call: str) -> None:
+        """Returns once the host has heard of the call."""
+        with self._talking:
+            self._tell(calling=call)
+            self._requests.readline()
+
+    def _set_up(self, device: int | str, name: str, inject: str | None, trace: bool) -> None:
+        linux.set_process_name(name)
+        backend: Any = driver
+        if device == "software":
+            from gpuvet.guest_runner.software import SoftwareDriver
+
+            backend = SoftwareDriver()
+        self._backend = backend
+        if inject:
+            from gpuvet.guest_runner.faults import inject as wrap
+
+            backend = wrap(inject, backend, fired=functools.cache(lambda: self._tell(fired=True)))
+        self._device = Device(Door(backend, Ring(_RING_FD), self._announce if trace else None), device)
+
+    def _probe(self, attributes: list[str]) -> None:
+        probe.probe(self._device, lambda **facts: self._tell(facts=facts), attributes)
+
+    def _health(self) -> None:
+        probe.check_health(self._device)
+
+    def _finish(self) -> None:
+        if not self._faulted:
+            self._device.close()
+
+    def _case(
+        self,
+        case: str,
+        seed: int,
+        source: tuple[str, list[str]],
+        function: tuple[str, int],
+        params: program.Params,
+        image: tuple[str, str],
+        memory: int | None,
+        greedy: bool,
+        canary: bool,
+    ) -> Mismatch | None:
+        run = getattr(_load(source[0], tuple(source[1]))[0], function[0])
+        spec: program.Spec = run.gpuvet_specs[function[1]]
+        self._faulted = spec.faults
+        data, gpu = Data(seed, case), Gpu(self._device, _image(*image), self._say, memory, greedy)
+        if spec.context:
+            self._device.enter()
+            if canary and "launch" in spec.after:
+                gpu._start_canary()
+        try:
+            values = iter(run(gpu, data, **params))
+            # The oracle goes first, so that no time passes between a program's read and our look at it.
+            for expected in spec.oracle(data, **params):
+                if (value := next(values, _NOTHING)) is _NOTHING:
+                    break
+                line, mismatch = expected.observe(value)
+                self._say(line)
+                if mismatch:
+                    return mismatch
+            if next(values, _NOTHING) is not _NOTHING:
+                self._say("RESULT unexpected bad=1")
+        except Skip:
+            gpu._close(spec.context)
+            raise
+        if not spec.faults:
+            gpu._close(spec.context)
+        return None
+
+
+def _explain(error: Exception) -> dict[str, Any]:
+    ours = str(Path(__file__).parent)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+    if outcome := _OUTCOMES.get(type(error)):
+        places = [f"at {Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in frames[-2:]]
+        return {"outcome": outcome, "summary": str(error), "details": places}
+    trace = "".join(traceback.format_list(frames or traceback.extract_tb(error.__traceback__)))
+    summary = f"the program raised {type(error).__name__}: {error}"
+    return {"outcome": "broken", "summary": summary[:2000], "details": trace.splitlines()[-40:]}
+
+
+def main() -> NoReturn:
+    worker = Worker()
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    worker._say("")  # ends any line that a preloaded library began
+    worker.serve()

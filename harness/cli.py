@@ -1,0 +1,166 @@
+"""The `gpuvet` command. Each subcommand imports what it needs, so that --help is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuvet.errors import Broken, UserError
+
+app = typer.Typer(
+    help="Does CUDA work correctly on this target, and if not, which call broke?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+USAGE_ERROR = 4
+
+Paths = Annotated[list[str] | None, typer.Argument(help="Files, folders, program ids or case ids. Default: all.")]
+TargetName = Annotated[str, typer.Option("--target", help="local, software, ssh://[user@]host[:port], or configured.")]
+ConfigFile = Annotated[Path | None, typer.Option("--config", help="Default: gpuvet.toml in the working folder.")]
+Level = Annotated[str, typer.Option(help="smoke, standard or full.")]
+Seed = Annotated[int | None, typer.Option(min=0, max=1 << 62, help="Default: fresh, and printed.")]
+Scale = Annotated[float, typer.Option("--timeout-scale", min=0.001, max=10_000, help="Multiply every time limit.")]
+
+
+def say(line: str) -> None:
+    from gpuvet.result import printable
+
+    print(printable(line), flush=True)
+
+
+@app.command("run")
+def run_help() -> None:
+    """Run the suite on a target. Takes pytest's arguments too."""
+    raise AssertionError("main() hands `run` to pytest")
+
+
+def run(args: list[str]) -> int:
+    import pytest
+
+    from gpuvet.plugin.options import usage
+
+    if {"-h", "--help"} & set(args):
+        print(usage())
+        return 0
+    if not any(arg.partition("=")[0] in ("--target", "--resume", "--emit") for arg in args):
+        raise UserError("run needs --target NAME; `--target software` needs no GPU")
+    # A project's own pytest set-up, and whatever plugins happen to be installed, have no say in a verdict.
+    own = ["-p", "gpuvet.plugin", "-p", "xdist", f"--rootdir={Path.cwd()}", "--disable-plugin-autoload"]
+    status = pytest.main(
+        [*own, "--noconftest", "--assert=plain", "-c", str(Path(__file__).with_name("pytest.ini")), *args]
+    )
+    return 125 if status == USAGE_ERROR and "--bisect" in args else status
+
+
+@app.command()
+def emit(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    paths: Paths = None,
+    seed: Seed = None,
+    level: Level = "standard",
+    config_file: ConfigFile = None,
+) -> None:
+    """Write each program's expected RESULT lines. Needs no GPU."""
+    from gpuvet import catalog, config, expectations, settings
+
+    seed = settings.fresh_seed() if seed is None else seed
+    cases = catalog.Catalog(config.load(config_file)).select(paths or [], settings.level(level))
+    if not cases:
+        raise UserError(f"no case is at the {level} level")
+    for line in expectations.emit(cases, seed, folder):
+        say(line)
+    say(f"seed {seed}")
+
+
+@app.command()
+def check(log: Path, expected: Annotated[Path, typer.Option(help="An expectation file, or a folder of them.")]) -> None:
+    """Judge a saved log, such as a serial console's."""
+    from collections import Counter
+
+    from gpuvet import expectations
+
+    counts: Counter[str] = Counter()
+    for case, status, reasons in expectations.check(
+        expectations.read_log(log), expectations.Expectations.read(expected)
+    ):
+        counts[status] += 1
+        if status != "pass":
+            say("\n  ".join([f"{status.upper()} {case}", *reasons]))
+    green = counts["pass"] and not counts["fail"]
+    say(f"{'PASS' if green else 'FAIL'}: {counts['pass']} pass, {counts['fail']} fail, {counts['skip']} skip")
+    raise typer.Exit(0 if green else 1)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(help="Run folders: one run, its shards, or several runs.")],
+    junit_file: Annotated[Path | None, typer.Option("--junit", help="Write JUnit XML.")] = None,
+    baseline_file: Annotated[Path | None, typer.Option("--write-baseline", help="Write the failures as known.")] = None,
+) -> None:
+    """Report on runs, finished or not. Exits as the run would have."""
+    from gpuvet import baseline, journal
+    from gpuvet.files import write_text
+    from gpuvet.reports import junit, text
+    from gpuvet.reports.summary import Summary
+
+    summary = Summary([journal.read(path) for path in runs])
+    if junit_file:
+        write_text(junit_file, junit.render(summary))
+    if baseline_file:
+        write_text(baseline_file, baseline.text(summary.results))
+    for target, facts in summary.facts.items():
+        say("\n".join(text.describe(target, facts)))
+    for result in summary.results:
+        if result.red and result.outcome not in ("blocked", "unfinished"):
+            say(f"{summary.name(result)} {text.headline(result)}")
+    say("\n".join([*summary.lines(), *summary.labels, summary.verdict()]))
+    raise typer.Exit(summary.status())
+
+
+@app.command("list")
+def list_programs(
+    paths: Paths = None,
+    level: Level = "standard",
+    cases: Annotated[bool, typer.Option("--cases", help="One case id a line.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Each program with all that it checks.")] = False,
+    config_file: ConfigFile = None,
+) -> None:
+    """Say what would run."""
+    from gpuvet import catalog, config, listing, settings
+
+    chosen = catalog.Catalog(config.load(config_file)).select(paths or [], settings.level(level))
+    lines = (case.id for case in chosen) if cases else listing.markdown(chosen) if markdown else listing.table(chosen)
+    say("\n".join(lines))
+
+
+@app.command()
+def doctor(target: TargetName = "local", config_file: ConfigFile = None, scale: Scale = 1) -> None:
+    """Say what is missing on the host and on a target."""
+    from gpuvet import config
+    from gpuvet.doctor import examine
+
+    healthy = True
+    for state, line in examine(config.load(config_file), target, scale):
+        healthy &= state != "FAIL"
+        say(f"{state:5}{line}".replace("\n", "\n     "))
+    raise typer.Exit(0 if healthy else 1)
+
+
+def main() -> None:
+    from gpuvet.signals import interrupt_on_termination
+
+    interrupt_on_termination()
+    try:
+        if sys.argv[1:2] == ["run"]:
+            sys.exit(run(sys.argv[2:]))
+        app()
+    except (UserError, Broken) as error:
+        from gpuvet.result import printable
+
+        print(f"gpuvet: {printable(str(error))}", file=sys.stderr)
+        sys.exit(125 if "--bisect" in sys.argv else USAGE_ERROR)
+    except KeyboardInterrupt:
+        sys.exit(130)

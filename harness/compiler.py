@@ -1,0 +1,104 @@
+"""NVRTC on the host, with a cache. It never loads libcuda."""
+
+import functools
+import os
+import re
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from gpuvet import programs
+from gpuvet.errors import Broken
+from gpuvet.files import cached, fingerprint
+
+INCLUDE = Path(programs.__path__[0]) / "include"
+INSTALL_13 = "pip install 'cuda-bindings==13.*' 'cuda-toolkit[nvrtc,cudart,cccl,crt]==13.0.*'"
+INSTALL_12 = "pip install 'cuda-bindings==12.*' 'cuda-toolkit[nvrtc,cudart,cccl,nvcc]==12.9.*'"
+_INCLUDED = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+
+
+class Nvrtc:
+    def __init__(self) -> None:
+        from cuda import pathfinder
+        from cuda.bindings import nvrtc
+
+        self._api = nvrtc
+        try:
+            self.library = Path(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+            self.version: tuple[int, int] = self._call("nvrtcVersion")
+        except RuntimeError:
+            raise Broken(f"NVRTC is not installed on the host: {INSTALL_13}") from None
+        if self.version < (12, 9):
+            # Older ones lack --no-cache, so they call cuInit, and a hanging local driver would hang the host.
+            raise Broken(f"NVRTC {self} is older than 12.9: {INSTALL_12}")
+        self.architectures: list[int] = self._call("nvrtcGetSupportedArchs")
+        headers = [pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl")]
+        self._toolkit = [Path(folder) for folder in headers if folder]
+        # The API gives no patch number, so the files stand for the version.
+        self._identity = [(str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in (self.library, *self._toolkit)]
+        self._pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        self._builds: dict[tuple[Path | None, str], Future[Path]] = {}
+
+    def __str__(self) -> str:
+        return "{}.{}".format(*self.version)
+
+    def start(self, source: Path | None, arch: str) -> "Future[Path]":
+        """A folder with `ptx`, and `cubin` unless the arch is virtual. No source gives gpuvet's own kernels alone."""
+        if (source, arch) not in self._builds:
+            self._builds[source, arch] = self._pool.submit(self._build, source, arch)
+        return self._builds[source, arch]
+
+    def cancel(self) -> None:
+        """Drops the builds that have not begun, which would otherwise hold up the exit."""
+        self._builds = {key: build for key, build in self._builds.items() if not build.cancel()}
+
+    def _build(self, source: Path | None, arch: str) -> Path:
+        folders = [source.parent, INCLUDE] if source else [INCLUDE]
+        prelude = INCLUDE / "gpuvet.cuh"
+        options = [f"--gpu-architecture={arch}", "--std=c++17", "--no-cache"]
+        texts = sources([prelude, *filter(None, [source])], folders)
+        key = fingerprint(self.version, self._identity, options, source and source.name, *texts)
+        options += [f"--pre-include={prelude}", *(f"-I{folder}" for folder in (*folders, *self._toolkit))]
+        return cached("kernels", key, lambda folder: self._compile(source, options, folder, arch))
+
+    def _compile(self, source: Path | None, options: list[str], folder: Path, arch: str) -> None:
+        text = source.read_bytes().removeprefix(b"\xef\xbb\xbf") if source else b"\n"
+        program = self._call("nvrtcCreateProgram", text, os.fsencode(source or "none.cu"), 0, [], [])
+        try:
+            if int(self._api.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))[0]):
+                log = self._fetch(program, "ProgramLog").rstrip(b"\0\n").decode(errors="replace")
+                raise Broken(f"NVRTC {self} cannot compile {source} for {arch}\n{log}")
+            (folder / "ptx").write_bytes(self._fetch(program, "PTX"))
+            if arch.startswith("sm_"):
+                (folder / "cubin").write_bytes(self._fetch(program, "CUBIN"))
+        finally:
+            self._call("nvrtcDestroyProgram", program)
+
+    def _fetch(self, program: Any, what: str) -> bytes:
+        buffer = bytearray(self._call(f"nvrtcGet{what}Size", program))
+        self._call(f"nvrtcGet{what}", program, buffer)
+        return bytes(buffer)
+
+    def _call(self, name: str, *args: Any) -> Any:
+        status, *outputs = getattr(self._api, name)(*args)
+        if int(status):
+            raise Broken(f"{name} returned {status.name}")
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+nvrtc = functools.cache(Nvrtc)
+
+
+def sources(files: list[Path], folders: list[Path]) -> list[bytes]:
+    """The text of the files and of every header that they reach outside the toolkit."""
+    texts: dict[Path, bytes] = {}
+    waiting = list(files)
+    while waiting:
+        path = waiting.pop().resolve()
+        if path not in texts:
+            texts[path] = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+            names = map(os.fsdecode, _INCLUDED.findall(texts[path]))
+            waiting += [found for name in names for f in (path.parent, *folders) if (found := f / name).is_file()]
+            if re.search(rb"#\s*include\s+\w", texts[path]):  # through a macro, so it may be any of them
+                waiting += sorted(found for f in (path.parent, *folders) for found in f.glob("*.*h") if found.is_file())
+    return list(texts.values())

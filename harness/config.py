@@ -1,0 +1,188 @@
+"""gpuvet.toml: targets, the user's programs and prebuilt executables."""
+
+import difflib
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta, Struct
+
+from gpuvet.errors import UserError
+from gpuvet.files import read_text
+
+Seconds = Annotated[float, Meta(gt=0, le=1e6)]
+Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+Word = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
+DeviceName = Annotated[str, Meta(pattern=r"^(software|all|((?i:GPU|MIG)-)?[0-9a-fA-F-]{36})$")]
+
+_NAME = re.compile(r"[\w.+-]+", re.ASCII)
+_EXAMPLE = """\
+[targets.{name}]
+kind = "ssh"
+host = "127.0.0.1"    # or an alias from ~/.ssh/config
+port = 2222
+user = "tester"
+identity_file = "~/.ssh/id_ed25519"
+"""
+
+
+class Table(Struct, forbid_unknown_fields=True, kw_only=True):
+    """Fields of type Path are relative to the config file."""
+
+
+class Collector(Table):
+    name: Word
+    command: Word
+    on: Literal["guest", "host"] = "guest"
+    timeout: Seconds = 10
+
+
+class Target(Table, kw_only=True):
+    device: Annotated[int, Meta(ge=0)] | DeviceName = 0
+    code: Literal["cubin", "ptx"] = "cubin"
+    python: Word = "python3"
+    workdir: Word = "~/.cache/gpuvet"
+    env: dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], Text] = {}
+    interpreter: Path | None = None
+    wheels: Path | None = None
+    kernel_log: bool = True
+    follow: list[Path] = []
+    collectors: list[Collector] = []
+    recover: Word | None = None
+    recover_timeout: Seconds = 120
+    max_recoveries: Annotated[int, Meta(ge=0)] = 5
+
+
+class Local(Target, kw_only=True):
+    python: str = ""  # this interpreter
+    workdir: str = ""  # the host's cache
+
+
+class Command(Target, kw_only=True):
+    prefix: Word | list[Text]
+
+
+class Login(Target, kw_only=True):
+    user: Word | None = None
+    identity_file: Path | None = None
+    known_hosts: Path | None = None
+
+
+class Ssh(Login, kw_only=True):
+    host: Word
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    ssh_config: Path | None = None
+
+
+KINDS: dict[str, type[Target]] = {"local": Local, "ssh": Ssh, "command": Command}
+
+
+class Executable(Table):
+    path: Path
+    args: list[Text] = []
+    files: list[Path] = []
+    expected: Path | None = None
+    skip_code: Annotated[int, Meta(ge=1, le=255)] = 77
+    timeout: Seconds = 60
+    level: Literal["smoke", "standard", "full"] = "standard"
+
+
+class _File(Table):
+    targets: dict[str, dict[str, Any]] = {}
+    programs: list[Path] = []
+    executables: dict[str, dict[str, Any]] = {}
+
+
+class Config(Struct):
+    path: Path
+    targets: dict[str, Target] = {}
+    programs: list[Path] = []
+    executables: dict[str, Executable] = {}
+
+    def target(self, name: str) -> Target:
+        """By name, by URL, or as NAME:N for device N of a target."""
+        known: dict[str, Target] = {"local": Local(), "software": Local(device="software", kernel_log=False)}
+        known |= self.targets
+        if name.startswith("ssh://"):
+            return _from_url(name)
+        base, _, index = name.partition(":")
+        if base in known and not index:
+            return known[base]
+        if base in known and re.fullmatch(r"\d{1,4}", index):
+            software = known[base].device == "software"
+            return known[base] if software else msgspec.structs.replace(known[base], device=int(index))
+        example = _EXAMPLE.format(name=name if re.fullmatch(r"[\w-]+", name) else "guest-vm")
+        raise UserError(
+            f"unknown target {name!r}{_hint(name, list(known))}. The targets are {', '.join(known)} "
+            f"and ssh://[user@]host[:port].\nTo define it, write in {self.path}:\n\n{example}"
+        )
+
+
+def load(path: Path | None) -> Config:
+    if path is None:
+        path = Path("gpuvet.toml")
+        if not path.exists():
+            return Config(path.absolute())
+    try:
+        raw = tomllib.loads(read_text(path, 1 << 20))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path}: {error}") from None
+    top = _convert(raw, _File, path, "the top level")
+    config = Config(path.absolute(), programs=top.programs)
+    for name in (*top.targets, *top.executables):
+        if not _NAME.fullmatch(name):
+            raise UserError(f"{path}: the name {name!r} may hold only letters, digits and _.+-")
+    for name, table in top.targets.items():
+        kind = str(table.pop("kind", "")).lower()
+        if kind not in KINDS:
+            raise UserError(f"{path}: [targets.{name}] needs a kind, one of: {', '.join(KINDS)}")
+        target = config.targets[name] = _convert(table, KINDS[kind], path, f"[targets.{name}]")
+        if name == "local" and target.device == "software":
+            raise UserError(f'{path}: [targets.local] cannot have device = "software"; give that target another name')
+    for name, table in top.executables.items():
+        config.executables[name] = _convert(table, Executable, path, f"[executables.{name}]")
+    return config
+
+
+T = TypeVar("T", bound=Table)
+
+
+def _convert(raw: dict[str, Any], table: type[T], path: Path, where: str) -> T:
+    def to_path(_: type, value: Any) -> Path:
+        if not isinstance(value, str) or "\0" in value:
+            raise TypeError("Expected a path in quotes")
+        try:
+            return path.absolute().parent / Path(value).expanduser()
+        except RuntimeError:
+            raise ValueError(f"No such user's home: {value}") from None
+
+    keys = list(table.__struct_fields__)
+    for key in raw.keys() - keys:
+        raise UserError(f"{path}: {where} has the unknown key {key!r}{_hint(key, keys)}. Known: {', '.join(keys)}")
+    try:
+        return msgspec.convert(raw, table, dec_hook=to_path)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("`$.", "`")
+        if problem.endswith("`device`"):
+            problem = 'device must be an index, a UUID, "all" or "software"'
+        raise UserError(f"{path}: {where}: {problem}") from None
+
+
+def _hint(word: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), known, 1)
+    return f" (did you mean {close[0]!r}?)" if close else ""
+
+
+def _from_url(url: str) -> Ssh:
+    try:
+        parts = urlsplit(url)
+        if not parts.hostname or parts.path.strip("/") or parts.query or parts.password or parts.port == 0:
+            raise ValueError("the form is ssh://[user@]host[:port]")
+        # Not parts.hostname, which is lowered: aliases in ~/.ssh/config keep their case.
+        host = re.sub(r":\d*$", "", parts.netloc.rpartition("@")[2]).strip("[]")
+        return Ssh(host=host, port=parts.port, user=parts.username)
+    except ValueError as error:
+        raise UserError(f"bad target URL: {error}") from None

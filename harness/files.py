@@ -1,0 +1,57 @@
+"""Reading the text files that users type or save, and the host's cache."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from gpuvet.errors import UserError
+
+
+def read_text(path: Path, limit: int = 64 << 20) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(limit + 1)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    if len(text) > limit:
+        raise UserError(f"{path} is larger than the limit of {limit >> 20} MiB")
+    return text
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+def fingerprint(*parts: object) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        raw = part if isinstance(part, bytes) else repr(part).encode()
+        digest.update(b"%d:" % len(raw) + raw)
+    return digest.hexdigest()[:32]
+
+
+def cached(kind: str, key: str, make: Callable[[Path], object]) -> Path:
+    """The cache's folder for this key. `make` fills it the first time; other runs never see it half made."""
+    folder = platformdirs.user_cache_path("gpuvet") / kind / key
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(prefix="draft-", dir=folder.parent))
+        try:
+            make(draft)
+            draft.rename(folder)
+        except OSError:
+            if not folder.exists():  # else another run got there first
+                raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return folder

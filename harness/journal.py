@@ -1,0 +1,188 @@
+"""A run's record: one JSON line an event, written as it happens. Every report is made from it."""
+
+import fcntl
+import os
+import tempfile
+import time
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gpuvet.errors import UserError
+from gpuvet.result import PROBE, Facts, Key, Result
+
+FORMAT = 1
+NAME = "journal.jsonl"
+
+
+class _Event(Struct, tag_field="event", tag=str.lower, omit_defaults=True):
+    pass
+
+
+class Begin(_Event):
+    format: int
+    version: str
+    time: str
+    seed: int
+    options: dict[str, Any]  # by the command line's names, to resume with
+
+
+class Plan(_Event):
+    cases: list[Key]
+    suite: str = ""  # a hash of the cases before sharding, equal in the shards of one run
+
+
+class Probed(_Event):
+    facts: Facts
+    result: Result
+
+
+class Started(_Event):
+    key: Key
+
+
+class Finished(_Event):
+    result: Result
+
+
+class Ended(_Event):
+    interrupted: bool = False
+
+
+Event = Begin | Plan | Probed | Started | Finished | Ended
+decode = msgspec.json.Decoder(Event).decode
+
+
+@dataclass
+class Run:
+    begin: Begin
+    folder: Path
+    plan: dict[Key, None] = field(default_factory=dict)
+    suite: str = ""
+    facts: dict[str, Facts] = field(default_factory=dict)
+    probes: dict[str, Result] = field(default_factory=dict)
+    started: set[Key] = field(default_factory=set)
+    finished: dict[Key, Result] = field(default_factory=dict)
+    ended: bool = False
+
+    def add(self, event: Event) -> None:
+        self.ended = isinstance(event, Ended)
+        match event:
+            case Plan():
+                self.plan |= dict.fromkeys(event.cases)
+                self.suite = self.suite or event.suite
+            case Probed():
+                self.facts[event.result.key.target] = event.facts
+                self.probes[event.result.key.target] = event.result
+            case Started():
+                self.started.add(event.key)
+            case Finished():
+                self.finished[event.result.key] = event.result
+
+    def results(self) -> list[Result]:
+        """Probes that failed, then every planned case: one that has no result is `unfinished`."""
+        results = [probe for probe in self.probes.values() if probe.failed]
+        for key in self.plan or [Key(name, PROBE) for name in self.begin.options["target"] if not results]:
+            why = "the run stopped during this case" if key in self.started else "the run stopped before this case"
+            results.append(self.finished.get(key) or Result(key, "unfinished", self.begin.seed, why, verdict="new"))
+        return results
+
+
+def new_folder() -> Path:
+    """A new run's folder, under one that git ignores."""
+    runs = Path("gpuvet-runs")
+    try:
+        runs.mkdir(exist_ok=True)
+        (runs / ".gitignore").write_text("*\n")
+        folder = runs / Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=runs)).name
+        folder.chmod(0o755)
+    except OSError as error:
+        raise UserError(f"cannot write to {runs.absolute()}: {error.strerror}. Name a folder with --out") from None
+    return folder
+
+
+def new_run(folder: Path, seed: int, options: dict[str, Any]) -> Run:
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return Run(Begin(FORMAT, metadata.version("gpuvet"), now, seed, options), folder)
+
+
+def read(path: Path) -> Run:
+    """From a run's folder or its journal."""
+    file = path / NAME if path.is_dir() else path
+    run = None
+    try:
+        with file.open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                if not line.strip():
+                    continue
+                try:
+                    if run is None:
+                        run = Run(_first(line.removeprefix(b"\xef\xbb\xbf"), path), file.parent)
+                    else:
+                        run.add(decode(line))
+                except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+                    if line.endswith(b"\n"):  # else the last line is torn, and nothing else is lost
+                        raise UserError(f"{file}: line {number} is damaged: {error}") from None
+    except OSError as error:
+        raise UserError(f"{path} is not a gpuvet run: cannot read {file}: {error.strerror}") from None
+    if run is None:
+        raise UserError(f"{path} is not a gpuvet run: {file} is empty")
+    return run
+
+
+class _Version(Struct):
+    format: int
+
+
+def _first(line: bytes, path: Path) -> Begin:
+    if (found := msgspec.json.decode(line, type=_Version).format) > FORMAT:
+        raise UserError(f"{path} has journal format {found}, from a newer gpuvet; this one reads up to {FORMAT}")
+    return msgspec.json.decode(line, type=Begin)
+
+
+class Writer:
+    """Appends to a run's journal, and keeps `run` in step with it."""
+
+    def __init__(self, run: Run, resume: bool) -> None:
+        self.run = run
+        path = run.folder / NAME
+        try:
+            run.folder.mkdir(parents=True, exist_ok=True)
+            if not resume and path.exists():
+                raise UserError(f"{run.folder} already holds a run: name another with --out, or use --resume")
+            self._file = path.open("r+b" if resume else "xb")
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"{run.folder} is in use by a run that is still going") from None
+        except OSError as error:
+            raise UserError(f"cannot write {path}: {error.strerror}") from None
+        if resume:
+            self._mend()
+        else:
+            self.write(run.begin)
+
+    def write(self, event: Event) -> None:
+        self.run.add(event)
+        self._file.write(msgspec.json.encode(event) + b"\n")
+        self._file.flush()
+
+    def close(self) -> None:
+        os.fsync(self._file.fileno())
+        self._file.close()
+
+    def _mend(self) -> None:
+        """Ends a last line that is whole, and drops one that is torn."""
+        last = b"\n"
+        for last in self._file:  # noqa: B007
+            pass
+        if not last.endswith(b"\n"):
+            try:
+                decode(last)
+                self._file.write(b"\n")
+            except (msgspec.MsgspecError, UnicodeDecodeError):
+                self._file.seek(-len(last), os.SEEK_END)
+                self._file.truncate()

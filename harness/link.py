@@ -1,0 +1,188 @@
+"""The conversation with a supervisor: starting it, framing, and noticing that it has gone."""
+
+import itertools
+import queue
+import shlex
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gpuvet.errors import Broken, Lost
+from gpuvet.guest_runner import supervisor
+from gpuvet.guest_runner.supervisor import wire
+from gpuvet.targets.transport import Transport
+
+TOO_OLD = "gpuvet needs Python 3.10 or newer"
+# Any Python can parse this. The supervisor itself comes down the pipe, so it starts even on a full disk.
+_LOADER = (
+    f'import sys; sys.version_info >= (3, 10) or sys.exit("{TOO_OLD}, and this is " + sys.version.split()[0]); '
+    "exec(eval(sys.stdin.buffer.readline()))"
+)
+_BOOT = """
+sys.path[:] = filter(None, sys.path)
+import types
+package = sys.modules["supervisor"] = types.ModuleType("supervisor")
+package.__path__ = []
+for name, source in {sources!r}:
+    module = sys.modules["supervisor." + name] = types.ModuleType("supervisor." + name)
+    module.__package__ = "supervisor"
+    exec(compile(source, name + ".py", "exec"), vars(module))
+module.Supervisor({workdir!r}, {patience!r}).run()
+"""
+_TICK = 0.25
+_MAX_NOISE = 1 << 20
+
+Packet = tuple[wire.Message, bytes]
+
+
+class NoPython(Broken):
+    """The pipe opened, but no supervisor answered."""
+
+
+def command(program: str, *args: str) -> list[str]:
+    """An argv whose program may start with the target's `~/`."""
+    if program.startswith("~/"):
+        return ["sh", "-c", f'exec "$HOME"/{shlex.join([program[2:], *args])}']
+    return [program, *args]
+
+
+class Link:
+    def __init__(self, transport: Transport, python: str, workdir: str, start_seconds: float, silence: float) -> None:
+        """The link counts as lost after `silence` seconds without a beat."""
+        self._pipe = transport.open(command(python, "-c", _LOADER))
+        self._events: queue.Queue[Packet | None] = queue.Queue(64)  # bounded, so a flood waits on the target
+        self._replies: queue.SimpleQueue[wire.Message | None] = queue.SimpleQueue()
+        self._tickets = itertools.count()
+        self._sending = threading.Lock()
+        self._greeted = threading.Event()
+        self._closed = threading.Event()
+        self._quiet = 0.0
+        self._noise = wire.Clip(1024)
+        self.why_lost = ""
+        threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._watch, args=(start_seconds, silence), daemon=True).start()
+
+        folder = Path(supervisor.__file__).parent
+        sources = [(name, (folder / f"{name}.py").read_text()) for name in supervisor.MODULES]
+        try:
+            with suppress(OSError):
+                boot = _BOOT.format(sources=sources, workdir=workdir, patience=max(30, 3 * silence))
+                self._pipe.write(ascii(boot).encode() + b"\n")
+            self._greeted.wait()
+        except BaseException:
+            self.close()
+            raise
+        if self.why_lost:
+            said = "\n".join(filter(None, [self._pipe.complaints(), self._noise.text().strip()]))
+            raise NoPython(f"cannot start {python} on the target: {said or self.why_lost}")
+        threading.Thread(target=self._ping, daemon=True).start()
+
+    def send(self, op: str, payload: bytes = b"", **fields: Any) -> None:
+        try:
+            with self._sending:
+                self._pipe.write(wire.encode({"op": op, **fields}, payload))
+        except (OSError, ValueError):
+            self._lose("the link closed")
+        self.check()
+
+    def ask(self, op: str, seconds: float, **fields: Any) -> Any:
+        """The supervisor's answer. Raises Broken if it is an error or is late."""
+        ticket, deadline = next(self._tickets), time.monotonic() + seconds
+        self.send(op, ticket=ticket, **fields)
+        while True:
+            try:
+                reply = self._replies.get(timeout=max(0, deadline - time.monotonic()))
+            except queue.Empty:
+                raise Broken(f"the target did not answer {op!r} in {seconds:g} s") from None
+            if reply is None:
+                self.check()
+            elif reply["ticket"] == ticket and "error" in reply:
+                raise Broken(f"on the target: {reply['error']}")
+            elif reply["ticket"] == ticket:
+                return reply["value"]
+
+    def receive(self, seconds: float) -> Packet | None:
+        """The next event, or None after `seconds`. Events that came before a loss are all delivered first."""
+        try:
+            packet = self._events.get(timeout=0 if self.why_lost else max(0, seconds))
+        except queue.Empty:
+            packet = None
+        if packet is None:
+            self.check()
+        return packet
+
+    def waiting(self) -> int:
+        return self._events.qsize()
+
+    def check(self) -> None:
+        if self.why_lost:
+            raise Lost(self.why_lost)
+
+    def complaints(self) -> str:
+        return self._pipe.complaints()
+
+    def close(self) -> None:
+        """At the end of its input the supervisor kills all that it started."""
+        if not self._closed.is_set():
+            timer = threading.Timer(5, self._pipe.close)  # ending the input can block on a frozen guest
+            timer.daemon = True
+            timer.start()
+            self._closed.set()
+            self._pipe.end_input()
+            self._pipe.close(patience=3)
+            timer.cancel()
+
+    def _lose(self, why: str) -> None:
+        self.why_lost = self.why_lost or why
+        self._greeted.set()
+        self._replies.put(None)
+        with suppress(queue.Full):
+            self._events.put_nowait(None)
+        if not self._closed.is_set():
+            self._closed.set()
+            self._pipe.close()
+
+    def _listen(self) -> None:
+        why = "the link closed"
+        try:
+            skipped = 0
+            while (line := self._pipe.reader.readline(4096)) != wire.GREETING:
+                skipped += len(line)
+                if not line or skipped > _MAX_NOISE:
+                    raise EOFError
+                self._noise.add(line)
+            self._quiet = 0
+            self._greeted.set()
+            while True:
+                message, payload = wire.read(self._pipe.reader)
+                self._quiet = 0
+                if message["op"] == "reply":
+                    self._replies.put(message)
+                elif message["op"] != "beat":
+                    self._deliver((message, payload))
+        except (EOFError, OSError):
+            pass
+        except ValueError as error:
+            why = str(error)
+        finally:
+            self._lose(why)
+
+    def _deliver(self, packet: Packet) -> None:
+        while not self._closed.is_set():
+            with suppress(queue.Full):
+                return self._events.put(packet, timeout=_TICK)
+            self._quiet = 0  # the host is the slow one
+
+    def _watch(self, start_seconds: float, silence: float) -> None:
+        # Counted in ticks, not by the clock, so that a host that was suspended does not blame the target.
+        while not self._closed.wait(_TICK):
+            self._quiet += _TICK
+            if self._quiet > (limit := silence if self._greeted.is_set() else start_seconds):
+                self._lose(f"the target was silent for {limit:g} s")
+
+    def _ping(self) -> None:
+        with suppress(Lost):
+            while not self._closed.wait(1):
+                self.send("ping")

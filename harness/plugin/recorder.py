@@ -1,0 +1,223 @@
+"""The one process that owns the seed, the journal and the reports. Under xdist, that is the controller."""
+
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest.junitxml import xml_key
+
+from gpuvet import baseline, journal
+from gpuvet.oracles.transcript import Frame
+from gpuvet.plugin.request import LAST_SEED, Request
+from gpuvet.plugin.suite import Suite, fill_report, key_of, target_folder
+from gpuvet.reports import junit, text
+from gpuvet.reports.summary import GREEN, Summary
+from gpuvet.result import Key, Result
+
+
+class Recorder:
+    def __init__(self, config: pytest.Config, request: Request, suite: Suite) -> None:
+        self._config, self._request, self._suite = config, request, suite
+        request.folder = request.folder or journal.new_folder()
+        run = request.earlier or journal.new_run(request.folder, request.seed, request.options)
+        self._journal = journal.Writer(run, resume=bool(request.earlier))
+        self._distributed = config.getoption("dist", "no") != "no"
+        self._budget = junit.Budget(len(request.cases) * request.repeat * len(request.targets))
+        # Failures that are no item of this session, yet must be in its reports.
+        self._unreported = [r for r in run.finished.values() if r.red and r.outcome != "blocked"]
+        self._planned = self._by_program = False
+        self._session: pytest.Session
+
+    @property
+    def _run(self) -> journal.Run:
+        return self._journal.run
+
+    def _key(self, nodeid: str) -> Key:
+        return key_of(nodeid, next(iter(self._request.targets)))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        request = self._request
+        node.workerinput["gpuvet"] = {
+            "seed": request.seed,
+            "targets": [*request.targets],
+            "folder": str(request.folder),
+        }
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
+        from gpuvet.plugin.scheduler import OneWorkerADevice
+
+        return OneWorkerADevice(config, log)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+        for target in () if self._distributed else self._request.targets:
+            if probed := self._suite.probe(target):
+                self._record(probed)
+
+    def pytest_report_header(self) -> list[str]:
+        request = self._request
+        lines = [line for target, facts in self._run.facts.items() for line in text.describe(target, facts)]
+        if self._distributed:
+            lines = [f"targets: {', '.join(request.targets)} (their facts follow the run)"]
+            lines += [text.SOFTWARE] * all(target.device == "software" for target in request.targets.values())
+        return [*lines, f"seed: {request.seed}, level: {request.settings.level}", *text.labels(self._run)]
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._plan([item.nodeid for item in session.items])
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        self._plan(ids)
+
+    def _plan(self, nodeids: Sequence[str]) -> None:
+        if not self._planned:
+            self._planned = True
+            self._journal.write(journal.Plan([self._key(nodeid) for nodeid in nodeids], self._suite.fingerprint))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
+            self._by_program, terminal.showfspath = terminal.showfspath, False  # or each case would get a line
+        done = yield
+        self._report_the_unreported()  # if there was no item
+        return done
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._report_the_unreported()  # no sooner, or pytest takes them for errors of collection
+        key = self._key(nodeid)
+        self._journal.write(journal.Started(key))
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        if terminal and self._by_program and not terminal.showlongtestinfo:
+            program = key.case.partition("[")[0].partition(".")[0]
+            terminal.write_fspath_result(text.name(key._replace(case=program), len(self._request.targets) > 1), "")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
+        result = None
+        for event in map(journal.decode, vars(report).pop("gpuvet", ())):
+            self._record(event)
+            result = event.result if isinstance(event, journal.Finished) else None
+        result = result or vars(report).pop("gpuvet_result", None)
+        self._report_the_unreported()
+        xml = self._config.stash.get(xml_key, None)
+        if result:
+            report.blocked = result.outcome == "blocked"  # type: ignore[attr-defined]
+            if result.red:
+                shown: Any = _Evidence(self._budget.evidence(result) if xml else str(report.longrepr), result)
+                report.longrepr = shown
+        if result and xml:
+            element = xml.node_reporter(report)
+            element.add_attribute("classname", result.key.target)
+            element.add_attribute("name", report.nodeid)
+            for name, value in (("outcome", result.outcome), *junit.metric_properties(result)):
+                element.add_property(name, value)
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        # Counted apart, so that one cause is one failure on the screen.
+        return ("blocked", "B", "BLOCKED") if getattr(report, "blocked", False) else None
+
+    def _record(self, event: journal.Event) -> None:
+        self._journal.write(event)
+        if isinstance(event, journal.Probed) and event.result.failed:
+            self._unreported.append(event.result)
+        if isinstance(event, journal.Finished):
+            result = event.result
+            frame = Frame(result.key.case, result.seed, result.lines, result.outcome).text()
+            with Path(f"{target_folder(self._run.folder, result.key.target)}.log").open("a") as log:
+                log.write(frame)
+            if self._config.getoption("capture") == "no":
+                print(f"\n{frame}{result.logs.get('output', '')}")
+
+    def _report_the_unreported(self) -> None:
+        waiting, self._unreported = self._unreported, []
+        for result in waiting:
+            self._report(result)
+
+    def _report(self, result: Result) -> None:
+        nodeid = text.name(result.key, len(self._request.targets) > 1)
+        self._session.testscollected += 1
+        for when in ("call", "teardown"):
+            report = pytest.TestReport(nodeid, (nodeid, None, nodeid), {}, "passed", None, when)
+            if when == "call":
+                fill_report(report, result)
+                report.gpuvet_result = result  # type: ignore[attr-defined]
+            self._config.hook.pytest_runtest_logreport(report=report)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        stopped = bool(session.shouldfail or session.shouldstop)
+        interrupted = exitstatus == pytest.ExitCode.INTERRUPTED and not (stopped or self._stopped_by_xdist())
+        self._journal.write(journal.Ended(interrupted))
+        self._journal.close()
+        self._summary = summary = Summary([self._run], whole=False)
+        if not interrupted and exitstatus not in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
+            session.exitstatus = summary.bisect_status() if self._request.bisect else summary.status()
+        if summary.status() != GREEN and (cache := getattr(self._config, "cache", None)):
+            cache.set(LAST_SEED, self._request.seed)
+        if self._config.stash.get(xml_key, None):
+            self._complete_junit(summary, stopped)
+
+    def _stopped_by_xdist(self) -> bool:
+        return bool(getattr(self._config.pluginmanager.get_plugin("dsession"), "shouldstop", False))
+
+    def _complete_junit(self, summary: Summary, stopped: bool) -> None:
+        xml = self._config.stash[xml_key]
+        many = len(self._request.targets) > 1
+        for target, facts in summary.facts.items():
+            for name, value in junit.target_properties(target, facts):
+                xml.add_global_property(f"{target} {name}" if many else name, value)
+        xml.add_global_property("seed", self._request.seed)
+        for label in summary.labels:
+            xml.add_global_property("label", label)
+        xml.suite_name = " - ".join(["gpuvet", *summary.labels])
+        # A file of passes alone must never stand for a run that was cut short, or that ran nothing.
+        missing = [result for result in summary.results if result.outcome == "unfinished" and not stopped]
+        for target in summary.idle_targets():
+            missing.append(Result(Key(target, "any case ran"), "unfinished", summary="every case skipped"))
+        for result in missing:
+            nodeid = summary.name(result)
+            report = pytest.TestReport(nodeid, (nodeid, None, nodeid), {}, "failed", text.headline(result), "call")
+            xml.pytest_runtest_logreport(report)
+            xml.node_reporter(report).add_attribute("classname", result.key.target)
+            xml.node_reporter(report).add_attribute("name", nodeid)
+            xml.finalize(report)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        summary, request = self._summary, self._request
+        terminalreporter.section("gpuvet")
+        lines = list(summary.lines())
+        if self._distributed or terminalreporter.verbosity < 0:
+            lines[:0] = [line for target, facts in summary.facts.items() for line in text.describe(target, facts)]
+        if request.baseline:
+            known = {case.id for case in (*request.cases, *request.catalog.everything())}
+            lines += [
+                f"the baseline's {entry} matches no known case" for entry in baseline.unknown(request.baseline, known)
+            ]
+        for line in (*lines, f"run folder: {self._run.folder}"):
+            terminalreporter.line(line)
+        for label in summary.labels:
+            terminalreporter.line(label, yellow=True, bold=True)
+        green = summary.status() == GREEN
+        terminalreporter.line(summary.verdict(), green=green, red=not green, bold=True)
+
+
+class _Evidence:
+    """A failure's text, shaped so that pytest takes the headline for its short summary and JUnit's message."""
+
+    def __init__(self, shown: str, result: Result) -> None:
+        self._shown = shown
+        self.reprcrash = self
+        self.message = junit.message(result)
+
+    def toterminal(self, writer: Any) -> None:
+        writer.line(self._shown)
+
+    def __str__(self) -> str:
+        return self._shown

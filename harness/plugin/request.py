@@ -1,0 +1,149 @@
+"""What the user asked for, checked, and completed from the run that is being resumed."""
+
+import os
+import re
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from gpuvet import baseline, config, journal
+from gpuvet.cases import Case, PythonCase
+from gpuvet.catalog import Catalog
+from gpuvet.devices import resolve_targets
+from gpuvet.errors import UserError
+from gpuvet.expectations import Expectations
+from gpuvet.guest_runner.features import FEATURES
+from gpuvet.plugin.options import OPTIONS
+from gpuvet.settings import Settings, choice, fresh_seed, level, parse_size
+
+MAX_SEED = (1 << 63) - 1_000_000
+LAST_SEED = "gpuvet/seed"
+_PATHS = ("config", "expected", "baseline")
+_NOT_KEPT = ("out", "resume", "emit", "seed", "bisect")
+_FIXED = ("target", "level", "inject", "expected", "repeat", "shard", "canary", "paths")  # in a resumed run
+
+
+class Request:
+    def __init__(self, pytest_config: pytest.Config) -> None:
+        given = {name: pytest_config.getoption(f"gpuvet_{name}") for name in OPTIONS}
+        given["paths"] = [_absolute(arg) for arg in pytest_config.option.file_or_dir]
+        given = {name: value for name, value in given.items() if value not in (None, [])}
+        given |= {name: str(Path(given[name]).expanduser().absolute()) for name in _PATHS if name in given}
+        # Under xdist the controller has decided everything that could come out differently here.
+        decided = getattr(pytest_config, "workerinput", {}).get("gpuvet", {})
+        self.is_worker = bool(decided)
+        self.emit = Path(given["emit"]) if "emit" in given else None
+        self.earlier = journal.read(Path(given["resume"])) if "resume" in given else None
+        options = _resumed(given, self.earlier) if self.earlier else given
+
+        file = Path(options["config"]) if "config" in options else None
+        self.config = config.load(file)
+        self.settings = _settings(options, file)
+        self.repeat = _integer(options, "repeat", 1, 100_000) or 1
+        self.shard = _shard(options.get("shard"))
+        self.bisect = bool(options.get("bisect"))
+        self.baseline = baseline.read(Path(options["baseline"])) if "baseline" in options else {}
+        self.seed: int = decided["seed"] if decided else self._seed(options, pytest_config)
+        self.catalog = Catalog(self.config)
+        self.cases = self.catalog.select(options.get("paths", []), self.settings.level)
+        self.targets = resolve_targets(self.config, decided.get("targets") or options.get("target", []), self.settings)
+        self.folder: Path | None = self.earlier.folder if self.earlier else None
+        if folder := decided.get("folder") or options.get("out"):
+            self.folder = Path(folder).expanduser()
+        self.options = {name: value for name, value in options.items() if name not in _NOT_KEPT}
+        if self.config.path.exists():
+            self.options["config"] = str(self.config.path)
+
+    def check_expectations(self, cases: Collection[Case]) -> None:
+        stored = self.settings.expected
+        if stored and (missing := [c.id for c in cases if isinstance(c, PythonCase) and not stored.lines(c)]):
+            raise UserError(
+                f"{stored.path} has no expectation for {missing[0]}"
+                f"{f' and {len(missing) - 1} more cases' if missing[1:] else ''}: "
+                "run the level and the programs that were emitted"
+            )
+
+    def seed_of(self, round: int) -> int:
+        return self.seed if self.settings.expected else self.seed + round - 1
+
+    def in_shard(self, case: Case) -> bool:
+        """By a hash of the id, so that a new case moves no other."""
+        index, total = self.shard
+        return zlib.crc32(case.id.encode()) % total == index - 1
+
+    def _seed(self, options: dict[str, Any], pytest_config: pytest.Config) -> int:
+        seed = _integer(options, "seed", 0, MAX_SEED)
+        kept = {
+            "the run that is resumed": self.earlier and self.earlier.begin.seed,
+            "the expectations": self.settings.expected and self.settings.expected.seed(),
+        }
+        for source, value in kept.items():
+            if isinstance(value, int) and seed not in (None, value):
+                raise UserError(f"--seed={seed} contradicts the seed {value} of {source}")
+            seed = value if isinstance(value, int) else seed
+        cache = getattr(pytest_config, "cache", None)
+        if seed is None and cache and (pytest_config.option.lf or pytest_config.option.failedfirst):
+            seed = cache.get(LAST_SEED, None)
+        return fresh_seed() if seed is None else seed
+
+
+def _absolute(arg: str) -> str:
+    path, mark, rest = arg.partition("::")
+    return str(Path(path).absolute()) + mark + rest if os.path.lexists(path) else arg
+
+
+def _resumed(given: dict[str, Any], earlier: journal.Run) -> dict[str, Any]:
+    kept = {"level": "standard", **earlier.begin.options}
+    for name in _FIXED:
+        if name in given and given[name] != kept.get(name):
+            was = kept.get(name, "none")
+            raise UserError(f"a resumed run keeps its {name}: {earlier.folder} has {was}, not {given[name]}")
+    if "out" in given and Path(given["out"]).resolve() != earlier.folder.resolve():
+        raise UserError("a resumed run goes on in its own folder: leave out --out")
+    return kept | given
+
+
+def _settings(options: dict[str, Any], file: Path | None) -> Settings:
+    try:
+        scale = float(options.get("timeout_scale", 1))
+    except ValueError:
+        scale = 0
+    if not 0 < scale <= 10_000:
+        raise UserError(f"--timeout-scale={options['timeout_scale']} must be a number above 0, at most 10000")
+    if fault := options.get("inject"):
+        from gpuvet.guest_runner.faults import FAULTS
+
+        if fault not in FAULTS:
+            raise UserError(f"--inject={fault} is not a fault; `gpuvet selftest --list` names them")
+    features = [word for names in options.get("require", []) for word in names.split(",")]
+    return Settings(
+        level=level(options.get("level", "standard")),
+        isolate=choice("isolate", options.get("isolate", "program"), ("case", "program", "run")),
+        timeout_scale=scale,
+        memory=parse_size(options["memory"]) if "memory" in options else None,
+        canary=bool(options.get("canary")),
+        inject=fault,
+        trace_calls=bool(options.get("trace_calls")),
+        no_block=bool(options.get("no_block")),
+        require=tuple(choice("require", name, FEATURES) for name in features),
+        expected=Expectations.read(Path(options["expected"])) if "expected" in options else None,
+        config=file,
+    )
+
+
+def _integer(options: dict[str, Any], name: str, least: int, most: int) -> int | None:
+    if name not in options:
+        return None
+    if not re.fullmatch(r"[0-9]{1,19}", options[name]) or not least <= int(options[name]) <= most:
+        raise UserError(f"--{name}={options[name]} must be a whole number from {least} to {most}")
+    return int(options[name])
+
+
+def _shard(text: str | None) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", text or "1/1")
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UserError(f"--shard={text} must be I/N, with I from 1 to N")
+    return int(found[1]), int(found[2])

@@ -1,0 +1,201 @@
+"""Cases as pytest items, whose node ids are their case ids, and running them."""
+
+import re
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+from gpuvet import baseline, expectations, journal
+from gpuvet.cases import Case
+from gpuvet.files import fingerprint
+from gpuvet.plugin.options import usage_errors
+from gpuvet.plugin.request import Request
+from gpuvet.reports import text
+from gpuvet.result import Key, Result
+from gpuvet.runner import LADDER, Runner
+from gpuvet.signals import interrupt_on_termination
+
+
+def key_of(nodeid: str, only_target: str) -> Key:
+    """The inverse of text.name()."""
+    name, _, target = nodeid.partition("@")
+    case, _, round = name.partition("#")
+    return Key(target or only_target, case, int(round or 1))
+
+
+def target_folder(run: Path, target: str) -> Path:
+    return run / re.sub(r"[^\w.+-]+", "_", target)
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, suite: "Suite", case: Case, key: Key, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.suite, self.case, self.key = suite, case, key
+        self.following: CaseItem | None = None
+        self.events: list[journal.Event] = []
+
+    def runtest(self) -> None:
+        self.suite.run(self)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.case.program.path, 0, self.nodeid
+
+
+class Programs(pytest.Collector):
+    """The one parent of all items: -k matches a parent's name too, so it has none that a user would type."""
+
+    def __init__(self, *, suite: "Suite", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.suite = suite
+
+    def collect(self) -> Iterator[CaseItem]:
+        request = self.suite.request
+        for target in request.targets or ["emit"]:
+            for round in range(1, request.repeat + 1):
+                for case in request.cases:
+                    key = Key(target, case.id, round)
+                    name = text.name(key, len(request.targets) > 1)
+                    yield CaseItem.from_parent(self, name=name, nodeid=name, suite=self.suite, case=case, key=key)
+
+
+class Suite:
+    """The plugin that collects and runs. Under xdist each worker has its own."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.fingerprint = fingerprint([case.id for case in request.cases], request.repeat)
+        self._runners: dict[str, Runner] = {}
+        self._items: list[CaseItem] = []
+        self._prepared: set[str] = set()
+        interrupt_on_termination()
+
+    def probe(self, target: str) -> journal.Probed | None:
+        """None if the target has been probed before."""
+        if target in self._runners:
+            return None
+        request = self.request
+        assert request.folder
+        folder = target_folder(request.folder, target)
+        runner = self._runners[target] = Runner(target, request.targets[target], request.settings, folder)
+        for result in request.earlier.finished.values() if request.earlier else ():
+            if result.key.target == target and result.key.case.startswith(LADDER):
+                runner.note_rung(result)
+        result = runner.probe()
+        result.seed = request.seed
+        if result.failed:
+            result.reproduce = request.settings.reproduce(target, request.seed, None)
+            baseline.apply(request.baseline, result)
+        return journal.Probed(runner.facts, result)
+
+    def run(self, item: CaseItem) -> None:
+        target, _, round = item.key
+        item.events += filter(None, [self.probe(target)])
+        runner = self._runners[target]
+        if target not in self._prepared:
+            self._prepared.add(target)
+            runner.prepare(other.case for other in self._items if other.key.target == target)
+        following = item.following
+        # Each round starts its own processes, so that its seed alone reproduces it.
+        same = following and following.key.target == target and following.key.round == round
+        result = runner.run(
+            item.case, self.request.seed_of(round), following.case if following and same else None, round
+        )
+        baseline.apply(self.request.baseline, result)
+        item.events.append(journal.Finished(result))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
+        session.config.args = []  # the request has read them; pytest would take them for test files
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        report = yield
+        if isinstance(collector, pytest.Session):
+            report.result = [Programs.from_parent(collector, name="*", nodeid="*", suite=self)]
+        return report
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[CaseItem]) -> None:
+        wanted: list[CaseItem] = []
+        dropped: list[CaseItem] = []
+        for item in items:
+            (wanted if self._wanted(item) else dropped).append(item)
+        if dropped:
+            config.hook.pytest_deselected(items=dropped)
+            items[:] = wanted
+
+    def _wanted(self, item: CaseItem) -> bool:
+        earlier = self.request.earlier
+        if not (earlier and earlier.plan):
+            return self.request.in_shard(item.case)
+        done = earlier.finished.get(item.key)
+        return item.key in earlier.plan and (done is None or done.outcome == "blocked")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._items = [item for item in session.items if isinstance(item, CaseItem)]
+        with usage_errors():
+            self.request.check_expectations({item.case: None for item in self._items})
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: CaseItem, nextitem: CaseItem | None) -> None:
+        item.following = nextitem
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: CaseItem, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        report = yield
+        if call.when == "call":
+            if call.excinfo:  # a bug of ours must not leave the case without a result
+                summary, trace = f"gpuvet raised {call.excinfo.exconly()}", str(report.longrepr).splitlines()
+                item.events.append(journal.Finished(Result(item.key, "broken", 0, summary, trace, verdict="new")))
+            # As text, which xdist can carry to the controller.
+            report.gpuvet = [msgspec.json.encode(event).decode() for event in item.events]
+            finished = item.events[-1]
+            assert isinstance(finished, journal.Finished)
+            fill_report(report, finished.result)
+            item.events = []
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        self._close()
+
+    def pytest_unconfigure(self) -> None:
+        self._close()
+
+    def _close(self) -> None:
+        while self._runners:
+            self._runners.popitem()[1].close()
+
+
+def fill_report(report: pytest.TestReport, result: Result) -> None:
+    report.outcome, report.longrepr = "passed", None
+    if result.red:
+        report.outcome, report.longrepr = "failed", text.evidence(result)
+    elif result.outcome == "skip":
+        report.outcome, report.longrepr = "skipped", (result.key.case.partition("[")[0], 0, result.summary[:500])
+    elif result.verdict in ("known", "flaky"):
+        report.outcome = "skipped" if result.failed else "passed"
+        report.wasxfail = text.headline(result)[:200]
+
+
+class Emitter:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if session.config.option.collectonly:
+            return None
+        assert self._request.emit
+        terminal = session.config.get_terminal_writer()
+        cases = list(dict.fromkeys(item.case for item in session.items if isinstance(item, CaseItem)))
+        with usage_errors():
+            for line in expectations.emit(cases, self._request.seed, self._request.emit):
+                terminal.line(line)
+        terminal.line(f"seed {self._request.seed}")
+        return True

@@ -1,0 +1,101 @@
+"""The host's view of one process on the target."""
+
+import json
+import math
+import signal
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuvet.guest_runner.door import error_name
+from gpuvet.guest_runner.supervisor import ring, wire
+from gpuvet.oracles.transcript import marked
+from gpuvet.result import Metric
+
+SHOWN_CALLS = 8
+_MAX_METRICS = 200
+
+
+@dataclass
+class Heard:
+    """What a process said during one case."""
+
+    lines: list[str] = field(default_factory=list)
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    output: wire.Clip = field(default_factory=wire.Clip)
+    facts: dict[str, Any] = field(default_factory=dict)
+    end: dict[str, Any] | None = None
+    fired: bool = False
+    flooded: bool = False
+
+
+class Process:
+    def __init__(self, number: int, worker: bool) -> None:
+        self.number = number
+        self.worker = worker
+        self.pid = 0
+        self.status: int | None = None
+        self.heard = Heard()
+        self.setup: dict[str, Any] = {}  # goes with a worker's first request
+        self.announced = 0  # calls that wait for the host's go-ahead
+        self._calls: list[ring.Call] = []
+        self._since = time.monotonic()
+
+    def hear(self, news: wire.Message, payload: bytes) -> None:
+        heard = self.heard
+        self.pid, self.status = news["pid"], news.get("status")
+        heard.flooded |= news["flooded"]
+        heard.output.add(payload[: news["length"]], news["dropped"])
+        before = self._flying()
+        self._calls = [tuple(call) for call in news["calls"]]
+        if self._flying()[:1] != before[:1]:
+            self._since = time.monotonic()
+        for raw in payload[news["length"] :].decode(errors="replace").split("\n")[:-1]:
+            line = marked(raw) or ""
+            if self.worker and raw.startswith(wire.EVENT):
+                self._hear_event(json.loads(raw.removeprefix(wire.EVENT)))
+            elif line.startswith("RESULT"):
+                heard.lines.append(line)
+            elif (metric := _metric(line)) and len(heard.metrics) < _MAX_METRICS:
+                heard.metrics[line.split()[1]] = metric
+            else:
+                heard.output.add(raw.encode() + b"\n")
+
+    def _hear_event(self, event: dict[str, Any]) -> None:
+        self.heard.facts |= event.get("facts", {})
+        self.heard.fired |= "fired" in event
+        self.heard.end = event.get("end", self.heard.end)
+        self.announced += "calling" in event
+
+    def _flying(self) -> list[ring.Call]:
+        return [call for call in self._calls if call[1] == ring.IN_FLIGHT]
+
+    def in_flight(self) -> str | None:
+        """The oldest call that has not returned."""
+        return next((text for _, _, text in self._flying()), None)
+
+    def seconds_in_call(self) -> float:
+        return time.monotonic() - self._since if self._flying() else 0
+
+    def calls(self) -> list[str]:
+        """The last few calls, and any older one that is stuck."""
+        words = {ring.IN_FLIGHT: "IN FLIGHT", ring.RAISED: "no status", 0: "ok"}
+        shown = sorted({*self._flying(), *self._calls[-SHOWN_CALLS:]})
+        return [f"{text} -> {words.get(status) or error_name(status)}" for _, status, text in shown]
+
+    def how_it_ended(self) -> str:
+        assert self.status is not None
+        if self.status >= 0:
+            return f"exited with status {self.status}"
+        names = {int(known): known.name for known in signal.Signals}
+        return f"was killed by {names.get(-self.status, f'signal {-self.status}')}"
+
+
+def _metric(line: str) -> Metric | None:
+    fields = dict(word.partition("=")[::2] for word in line.split()[2:])
+    try:
+        value, low, high = (float(fields.get(key, fields["value"])) for key in ("value", "low", "high"))
+        metric = Metric(value, fields.get("unit", ""), low, high, int(fields.get("n", 1)) % (1 << 63))
+    except (KeyError, ValueError):
+        return None
+    return metric if line.startswith("METRIC") and math.isfinite(value + low + high) else None

@@ -1,0 +1,73 @@
+"""JUnit from journals, for a run that pytest could not finish or for several runs at once."""
+
+from collections.abc import Iterator
+
+from gpuvet.reports import text
+from gpuvet.reports.summary import Summary
+from gpuvet.result import Facts, Result
+
+# GitLab refuses a file over 30 MB. Escaping can make one character six bytes.
+_BUDGET = 20_000_000
+_LEAST = 200
+
+
+class Budget:
+    """Shares the room for failures' text, so that the file stays under the limit whatever a target prints."""
+
+    def __init__(self, cases: int) -> None:
+        self._cases = max(1, cases)
+        self._left = max(0, _BUDGET - 1000 * cases)
+
+    def evidence(self, result: Result) -> str:
+        # Early failures may take more than an even share: most runs have few.
+        room = max(_LEAST, self._left // min(self._cases, 200))
+        self._cases = max(1, self._cases - 1)
+        whole, limit = text.evidence(result), room
+        while _escaped_size(shown := text.shorten(whole, limit)) > room and limit > _LEAST:
+            limit = max(_LEAST, limit // 2)
+        self._left -= _escaped_size(shown)
+        return shown
+
+
+def _escaped_size(shown: str) -> int:
+    return len(shown.encode()) + 5 * sum(map(shown.count, "<>&\"'"))
+
+
+def message(result: Result) -> str:
+    return text.headline(result).partition("\n")[0][:_LEAST]
+
+
+def target_properties(target: str, facts: Facts) -> Iterator[tuple[str, str]]:
+    yield "target", target
+    yield from text.properties(facts).items()
+
+
+def metric_properties(result: Result) -> Iterator[tuple[str, str]]:
+    for name, metric in result.metrics.items():
+        yield name[:80], f"{metric.value:g} {metric.unit[:20]}".strip()
+
+
+def render(summary: Summary) -> str:
+    from junit_xml import TestCase, TestSuite, to_xml_report_string
+
+    budget, suites = Budget(len(summary.results)), {}
+    for target in summary.targets:
+        properties = dict(target_properties(target, summary.facts.get(target, Facts())))
+        properties |= {"seed": ",".join(map(str, summary.seeds))} | {"label": "; ".join(summary.labels)}
+        properties = {key: value for key, value in properties.items() if value}
+        suites[target] = TestSuite(" - ".join([f"gpuvet {target}", *summary.labels]), [], properties=properties)
+    for result in summary.results:
+        case = TestCase(summary.name(result), classname=result.key.target, elapsed_sec=result.seconds)
+        if result.red:
+            add = case.add_error_info if result.outcome in ("broken", "unfinished") else case.add_failure_info
+            add(message(result), budget.evidence(result), result.outcome)
+        elif result.outcome != "pass":
+            case.add_skipped_info(message(result), budget.evidence(result) if result.failed else None)
+        suite = suites[result.key.target]
+        suite.test_cases.append(case)
+        suite.properties |= {f"{case.name} {name}": value for name, value in metric_properties(result)}
+    for target in summary.idle_targets():
+        case = TestCase(f"any case ran@{target}", classname=target)
+        case.add_error_info("every case skipped, so nothing was validated")
+        suites[target].test_cases.append(case)
+    return to_xml_report_string(list(suites.values()), prettyprint=False, encoding="utf-8")

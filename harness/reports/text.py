@@ -1,0 +1,80 @@
+"""The words that every report shares: a failure's evidence, a target's facts, a run's labels."""
+
+from gpuvet.journal import Run
+from gpuvet.result import Facts, Key, Result
+
+SOFTWARE = "SOFTWARE DEVICE: no GPU driver was validated"
+_LOG_CHARACTERS = 6000
+
+
+def name(key: Key, many_targets: bool) -> str:
+    """A case's name within a run: its id, with its round and its target where those are needed."""
+    return f"{key.case}{f'#{key.round}' if key.round > 1 else ''}{f'@{key.target}' if many_targets else ''}"
+
+
+def headline(result: Result) -> str:
+    line = f"{result.outcome}: {result.summary}" if result.summary else result.outcome
+    against = {
+        "changed": f" (the baseline lists it as {result.baseline})",
+        "fixed": f" (the baseline lists it as {result.baseline}: take it out)",
+        "known": " (known)",
+        "flaky": " (a known flake)",
+    }
+    return line + against.get(result.verdict, "")
+
+
+def evidence(result: Result, log_characters: int = _LOG_CHARACTERS) -> str:
+    lines = [headline(result), *(f"  {line}" for line in result.details)]
+    lines += [f"  note: {note}" for note in result.notes]
+    if result.calls:
+        lines += ["last driver calls:", *(f"  {call}" for call in result.calls)]
+    for title, text in result.logs.items():
+        lines += [f"{title}:", *(f"  {line}" for line in shorten(text, log_characters).splitlines())]
+    if result.reproduce:
+        lines.append(f"reproduce: {result.reproduce}")
+    return "\n".join(lines)
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} more characters are in the journal]\n{text[len(text) - half :]}"
+
+
+def properties(facts: Facts) -> dict[str, str]:
+    """The facts that were learnt, in words."""
+    known = {
+        "gpu": facts.gpu,
+        "arch": f"sm_{facts.capability}" if facts.attributes else "",
+        "memory": f"{facts.memory / 2**30:.1f} GiB" if facts.memory else "",
+        "driver": f"CUDA {facts.cuda}" if facts.driver and not facts.software else "",
+        "libcuda": facts.libcuda,
+        "LD_PRELOAD": facts.preload,
+        "compiler": f"NVRTC {facts.nvrtc} ({facts.code})" if facts.nvrtc else "",
+        "python": facts.python,
+        "numpy": facts.numpy,
+        "cuda-bindings": facts.bindings,
+        "kernel": facts.kernel,
+        "kernel log": facts.kernel_log,
+    }
+    return {key: value for key, value in known.items() if value}
+
+
+def describe(target: str, facts: Facts) -> list[str]:
+    known = properties(facts)
+    device = ", ".join(known[key] for key in ("gpu", "arch", "memory") if key in known)
+    rows = [("driver", "libcuda", "LD_PRELOAD"), ("compiler", "kernel log")]
+    lines = ["  " + ", ".join(f"{key}: {known[key]}" for key in row if key in known) for row in rows]
+    return [f"target {target}: {device or 'no device found'}", *filter(str.strip, lines)]
+
+
+def labels(run: Run) -> list[str]:
+    """What no report of this run may leave out."""
+    software = [target for target, facts in run.facts.items() if facts.software]
+    found = []
+    if software:
+        found.append(SOFTWARE + ("" if len(software) == len(run.facts) else f" on {', '.join(software)}"))
+    if fault := run.begin.options.get("inject"):
+        found.append(f"FAULT INJECTED: {fault}. These results do not describe the driver")
+    return found

@@ -1,0 +1,114 @@
+"""What is known of a target, and of one case on it."""
+
+import re
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+Outcome = Literal["pass", "skip", "wrong", "error", "crash", "hang", "lost", "blocked", "broken", "unfinished"]
+DRIVER_FAULTS = ("wrong", "error", "crash", "hang", "lost")
+PROBE = "probe"
+
+# How an outcome stands against the baseline. With none, every failure is "new".
+Verdict = Literal["ok", "known", "flaky", "new", "changed", "fixed"]
+
+
+class Key(NamedTuple):
+    target: str
+    case: str
+    round: int = 1
+
+
+class Facts(Struct, omit_defaults=True):
+    gpu: str = ""
+    software: bool = False
+    devices: int = 0
+    memory: int = 0
+    driver: int = 0
+    libcuda: str = ""
+    preload: str = ""
+    attributes: dict[str, int] = {}
+    features: dict[str, bool] = {}
+    nvrtc: str = ""
+    code: str = ""
+    python: str = ""
+    numpy: str = ""
+    bindings: str = ""
+    kernel: str = ""
+    kernel_log: str = ""  # "checked", or why not
+
+    @property
+    def capability(self) -> int:
+        return 10 * self.attributes["COMPUTE_CAPABILITY_MAJOR"] + self.attributes["COMPUTE_CAPABILITY_MINOR"]
+
+    @property
+    def cuda(self) -> str:
+        return f"{self.driver // 1000}.{self.driver % 1000 // 10}"
+
+
+class Metric(Struct):
+    """A median, with the quartiles of its `n` samples."""
+
+    value: float
+    unit: str
+    low: float
+    high: float
+    n: int
+
+
+class Damage(Struct):
+    """See gpuvet.oracles.mismatch.Damage."""
+
+    elements: int
+    itemsize: int
+    first: int
+    last: int
+    bins: list[int]
+    close_up: str
+
+
+class Result(Struct, omit_defaults=True):
+    key: Key
+    outcome: Outcome
+    seed: int = 0
+    summary: str = ""
+    details: list[str] = []
+    calls: list[str] = []
+    logs: dict[str, str] = {}  # by title: output, the kernel's log, collectors, followed files
+    notes: list[str] = []
+    lines: list[str] = []
+    metrics: dict[str, Metric] = {}
+    damage: Damage | None = None
+    seconds: float = 0
+    reproduce: str = ""
+    fired: bool = False  # whether the injected fault took effect
+    verdict: Verdict = "ok"
+    baseline: str = ""  # what the baseline lists for the case
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in ("pass", "skip")
+
+    @property
+    def red(self) -> bool:
+        return self.verdict == "fixed" or (self.failed and self.verdict not in ("known", "flaky"))
+
+
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff]"
+)
+T = TypeVar("T")
+
+
+def printable(value: T) -> T:
+    """Escapes what a terminal would obey or XML would refuse, in a string or in all the strings of a record."""
+    made: Any = value
+    if isinstance(value, str):
+        made = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], value.replace("\r\n", "\n"))
+    elif type(value) is list:
+        made = [printable(item) for item in made]
+    elif isinstance(value, dict):
+        made = {printable(key): printable(item) for key, item in value.items()}
+    elif isinstance(value, Struct):
+        made = type(value)(*(printable(getattr(value, name)) for name in value.__struct_fields__))
+    return made

@@ -1,0 +1,19 @@
+"""A transport is a byte pipe to a command on the target. The kinds differ only in how it opens and recovers."""
+
+import shlex
+from pathlib import Path
+
+from gpuvet import config
+from gpuvet.targets.process import ProcessTransport
+from gpuvet.targets.transport import Transport
+
+
+def transport_for(target: config.Target, folder: Path, scale: float) -> Transport:
+    """`folder` is for what the transport keeps, such as a console's log; `scale` stretches its deadlines."""
+    if isinstance(target, config.Ssh):
+        from gpuvet.targets.ssh import SshTransport  # paramiko is slow to import
+
+        return SshTransport(target, scale)
+    if isinstance(target, config.Command):
+        return ProcessTransport(shlex.split(target.prefix) if isinstance(target.prefix, str) else target.prefix)
+    return ProcessTransport([])

@@ -1,0 +1,65 @@
+"""What an oracle expects, and the RESULT line that an expected or an observed value makes."""
+
+import hashlib
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from gpuvet.oracles.data import Array
+from gpuvet.oracles.mismatch import Mismatch, as_bytes, compare_arrays
+
+
+class Expected:
+    """One value that a sound device gives: an array, bytes, a string, a number, or a set of allowed strings."""
+
+    def __init__(self, name: str, value: Any, /, **fields: object) -> None:
+        if reserved := {"bad", "digest", "value"} & fields.keys():
+            raise ValueError(f"a RESULT line already has the field {min(reserved)}=")
+        self.name = name
+        self.value = _plain(value)
+        self.fields = fields
+
+    def line(self) -> str:
+        return self._line(self.value, bad=0)
+
+    def observe(self, actual: Any) -> tuple[str, Mismatch | None]:
+        """The line for what a program really got, and how that differs from the expected value."""
+        actual = _plain(actual)
+        if isinstance(actual, np.ndarray) != isinstance(self.value, np.ndarray):
+            raise TypeError(f"{self.name}: of the oracle's value and the program's, only one is an array")
+        if isinstance(actual, np.ndarray):
+            mismatch = compare_arrays(self.name, self.value, actual)
+            return self._line(actual, mismatch.count if mismatch else 0), mismatch
+        allowed = self.value if isinstance(self.value, frozenset) else [self.value]
+        if _word(actual) in map(_word, allowed):
+            return self.line(), None
+        wanted = " or ".join(sorted(map(str, allowed)))
+        return self._line(actual, bad=1), Mismatch(1, f"{self.name}: expected {wanted}, got {actual}")
+
+    def _line(self, value: Any, bad: int) -> str:
+        fields = [f"{key}={_word(field)}" for key, field in self.fields.items()]
+        last = f"digest={digest(value)}" if isinstance(value, np.ndarray) else f"value={_word(value)}"
+        return " ".join(["RESULT", _word(self.name), *fields, f"bad={bad}", last])
+
+
+def digest(array: Array) -> str:
+    return hashlib.sha256(as_bytes(array).data).hexdigest()[:16]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return np.frombuffer(value, np.uint8)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, (set, frozenset)):
+        return frozenset(value)
+    if isinstance(value, (np.ndarray, str, int, float)):
+        return value
+    raise TypeError(f"a result is an array, bytes, a string or a number, not {type(value).__name__}")
+
+
+def _word(value: object) -> str:
+    if isinstance(value, frozenset):
+        return "|".join(sorted(map(_word, value)))
+    return quote(str(value), safe="/:+()[]<>")

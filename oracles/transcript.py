@@ -1,0 +1,118 @@
+"""The text that a run prints and an expectation file holds: CASE, RESULT, METRIC and END lines."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+FORMAT = 1
+HEADER = f"# gpuvet expectations, format {FORMAT}"
+MAX_LINES = 1_000_000
+
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0e-\x1f\ufeff]")
+# What consoles and loggers put before a line. Any other prefix makes it noise, so quoted lines never count.
+_STAMP = r"\[[^\]]{0,40}\]|\d[\d:.TZ+-]{5,40}|[\w.-]{1,40}\[\d+\]:"
+_MARKED = re.compile(rf"\s*(?:(?:{_STAMP})\s*){{0,4}}((?:RESULT|METRIC|CASE|END)(?:\s.*)?)")
+_RESULT = re.compile(r"RESULT [^\s=]+( [^\s=]+=\S*)*")
+_CASE = re.compile(r"CASE (\S+) seed=(\d{1,20})")
+_END = re.compile(r"END (\S+) (\w+)")
+_VERSION = re.compile(r"# gpuvet expectations, format (\d+)", re.IGNORECASE)
+
+
+class Malformed(ValueError):
+    pass
+
+
+@dataclass
+class Frame:
+    """One case's lines. Those outside any CASE line have the id ''."""
+
+    id: str
+    seed: int | None = None
+    lines: list[str] = field(default_factory=list)
+    status: str | None = None
+
+    def text(self) -> str:
+        return "\n".join([f"CASE {self.id} seed={self.seed}", *self.lines, f"END {self.id} {self.status}", ""])
+
+
+def marked(raw: str) -> str | None:
+    """The line in its plain form if it is one of ours, or None if it is other output."""
+    found = _MARKED.fullmatch(_ESCAPES.sub("", raw).rstrip())
+    return " ".join(found[1].split()) if found else None
+
+
+def read_log(lines: Iterable[str]) -> list[Frame]:
+    """The frames of a saved log, in order. Noise is dropped; a damaged RESULT line is kept, to fail."""
+    loose = current = Frame("")
+    frames = []
+    for count, line in enumerate(filter(None, map(marked, lines))):
+        if count >= MAX_LINES:
+            raise Malformed(f"more than {MAX_LINES} RESULT, METRIC, CASE and END lines")
+        if start := _CASE.fullmatch(line):
+            current = Frame(start[1], int(start[2]))
+            frames.append(current)
+        elif (end := _END.fullmatch(line)) and end[1] == current.id:
+            current.status, current = end[2].lower(), loose
+        elif line.startswith("RESULT"):
+            current.lines.append(line)
+    return [*frames, loose] if loose.lines else frames
+
+
+def read_expected(lines: Sequence[str]) -> list[Frame]:
+    """Like read_log, but every line must be in order: a slip here could turn a fault into a pass."""
+    opened, seen = None, set()
+    for number, raw in enumerate(lines, 1):
+        text = raw.strip()
+        if (version := _VERSION.fullmatch(text)) and int(version[1]) > FORMAT:
+            raise Malformed(f"line {number}: format {version[1]} needs a newer gpuvet; this one reads {FORMAT}")
+        line = marked(raw) or ""
+        if not text or text.startswith("#") or line.startswith("METRIC"):
+            continue
+        if (start := _CASE.fullmatch(line)) and opened is None:
+            if start[1] in seen:
+                raise Malformed(f"line {number}: {start[1]} is listed twice")
+            opened = start[1]
+            seen.add(opened)
+        elif (end := _END.fullmatch(line)) and end[1] == opened and end[2].lower() == "pass":
+            opened = None
+        elif not _RESULT.fullmatch(line) or (seen and opened is None):
+            wanted = f"'END {opened} pass'" if opened else "'CASE id seed=N'"
+            if opened or not seen:
+                wanted = f"'RESULT name key=value ...' or {wanted}"
+            raise Malformed(f"line {number}: expected {wanted}, found {text[:80]!r}")
+        elif confesses(line):
+            raise Malformed(f"line {number}: an expected line must have bad=0, found {text[:80]!r}")
+    frames = read_log(lines)
+    if opened:
+        raise Malformed(f"{opened} has no END line: the file is cut short")
+    if seen and not frames[-1].id:
+        raise Malformed("RESULT lines stand before the first CASE line")
+    if empty := [frame.id for frame in frames if not frame.lines]:
+        raise Malformed(f"{empty[0]} has no RESULT line")
+    if not frames:
+        raise Malformed("it has no RESULT line")
+    return frames
+
+
+def confesses(line: str) -> bool:
+    """Whether the program's own count on this line is anything but zero."""
+    return any(word.startswith("bad=") and word != "bad=0" for word in line.split())
+
+
+def first_difference(expected: Sequence[str], received: Sequence[str]) -> tuple[str, list[str]] | None:
+    """A summary of the first line that differs, and both versions of it."""
+    for index, (want, got) in enumerate(zip_longest(expected, received)):
+        if want == got:
+            continue
+        if got is None or (got in expected[index:] and want not in received):
+            kind = "is missing"
+        elif index and got == received[index - 1]:
+            kind = "is repeated"
+        elif want is None:
+            kind = "is extra"
+        else:
+            kind = "is cut short" if want.startswith(got) else "differs"
+        shown = [f"expected: {want or '(no more lines)'}", f"received: {got or '(no more lines)'}"]
+        return f"RESULT line {index + 1} {kind}", shown
+    return None

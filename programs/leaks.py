@@ -1,0 +1,32 @@
+"""Telling a leak from a neighbour: cuMemGetInfo counts every process on the GPU."""
+
+import time
+from collections.abc import Callable
+
+from gpuvet import Gpu, Skip
+
+_ROUNDS = 40
+_STEADY = 3  # rounds in a row that lose nothing: no leak
+_LOSING = 8  # rounds that lose memory, with no sign of a neighbour among them: a leak
+
+
+def leak(gpu: Gpu, cycle: Callable[[], object]) -> str:
+    """Gives "none", or how much each call of `cycle` loses. Skips where the readings are too noisy to tell."""
+    cycle()  # a driver may keep caches from the first time
+    steady = 0
+    losses: list[int] = []
+    for _ in range(_ROUNDS):
+        before, start = gpu.cu.cuMemGetInfo()[0], time.perf_counter()
+        cycle()
+        after = gpu.cu.cuMemGetInfo()[0]
+        steady = steady + 1 if after == before else 0
+        if steady == _STEADY:
+            return "none"
+        if after != before:
+            # The control: doing nothing for longer than the cycle took must lose nothing.
+            time.sleep(1.5 * (time.perf_counter() - start))
+            quiet = gpu.cu.cuMemGetInfo()[0] == after
+            losses = [*losses, before - after] if quiet and after < before else []
+        if len(losses) == _LOSING:
+            return f"about {sorted(losses)[_LOSING // 2]} bytes lost in each of {_LOSING} rounds"
+    raise Skip("not checked: free memory changes too much, through other processes, to tell a leak")

@@ -1,0 +1,51 @@
+"""Filling and verifying huge buffers on the device. The program's .cu must include pattern.cuh."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuvet import Buffer, Data, Gpu
+from gpuvet.guest_runner.buffers import poisoned
+from gpuvet.oracles.data import Array
+from gpuvet.oracles.pattern import windows
+
+_BLOCK = 256
+_MOST_BLOCKS = 1 << 16
+
+
+def _shape(nbytes: int) -> tuple[int, int]:
+    if nbytes % 16:
+        raise ValueError("a pattern covers a multiple of 16 bytes")
+    return max(1, min(_MOST_BLOCKS, nbytes // (16 * _BLOCK))), _BLOCK
+
+
+def fill(gpu: Gpu, start: Buffer | int, nbytes: int, key: int, stream: Any = 0) -> None:
+    gpu.kernels.pattern_fill.grid(*_shape(nbytes), stream=stream)(start, nbytes // 16, key)
+
+
+def new_report(gpu: Gpu) -> Buffer:
+    return gpu.upload(np.array([0, 2**64 - 1, 0], np.uint64))
+
+
+def start_verifying(gpu: Gpu, start: Buffer | int, nbytes: int, key: int, report: Buffer) -> None:
+    gpu.kernels.pattern_verify.grid(*_shape(nbytes))(start, nbytes // 16, key, report)
+
+
+def verify(gpu: Gpu, start: Buffer | int, nbytes: int, key: int) -> str:
+    """Gives "intact", or where the pattern is not. On the default stream."""
+    report = new_report(gpu)
+    start_verifying(gpu, start, nbytes, key, report)
+    wrong, first, blocks = map(int, gpu.download(report))
+    if blocks != _shape(nbytes)[0]:
+        return f"{blocks} of the verifier's {_shape(nbytes)[0]} blocks ran"
+    return f"{wrong} of {nbytes // 16} 16-byte words wrong, the first at byte {16 * first}" if wrong else "intact"
+
+
+def sample(gpu: Gpu, data: Data, start: Buffer | int, nbytes: int) -> Array:
+    """What oracles.pattern.sampled() predicts, read back from the device."""
+    address = start.ptr if isinstance(start, Buffer) else start
+    parts = []
+    for offset, length in windows(data, nbytes):
+        parts.append(poisoned(length))
+        gpu.cu.cuMemcpyDtoH(parts[-1], address + offset, length)
+    return np.concatenate(parts)
