@@ -1,0 +1,86 @@
+"""What a fault is: a function that sees a call, and returns a reply in the driver's place or None to let it pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cuda.bindings import driver
+
+from .ledger import Ledger
+
+Reply = tuple[Any, ...]  # a status, then the outputs
+SUCCESS = driver.CUresult.CUDA_SUCCESS
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+
+class Call:
+    """One call in flight. A fault can reach the driver only by firing, or by making the call unchanged."""
+
+    def __init__(self, name: str, args: tuple[Any, ...], backend: Any, ledger: Ledger) -> None:
+        self.name = name
+        self.ledger = ledger
+        self.n = 0  # how many calls this fault has seen in this process, this one included
+        self.state: dict[Any, Any] = {}  # the fault's own, kept from call to call
+        self.on_fire: Callable[[], None]
+        self._args = args
+        self._backend = backend
+        self._reply: Reply | None = None
+
+    def reply(self) -> Reply:
+        """Makes the call unchanged, once."""
+        if self._reply is None:
+            self._reply = getattr(self._backend, self.name)(*self._args)
+        return self._reply
+
+    def fire(self) -> Any:
+        """Says that behaviour changes from here on, and gives the sound driver to do it with."""
+        self.on_fire()
+        return self._backend
+
+    def instead(self, *args: Any) -> Reply:
+        """Makes the call with other arguments."""
+        return getattr(self.fire(), self.name)(*args)
+
+    def succeed(self, *outputs: Any) -> Reply:
+        self.fire()
+        return (SUCCESS, *outputs)
+
+    def refuse(self, code: str, outputs: int = 0) -> Reply:
+        self.fire()
+        return (status(code), *[None] * outputs)
+
+
+Act = Callable[..., Reply | None]
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    area: str
+    description: str
+    calls: tuple[str, ...]
+    act: Act
+    silent: bool  # it returns success, and fires only on one variant, size or Nth call
+    needs: tuple[str, ...] = ()  # features without which it cannot fire
+    memory: int = 0  # bytes of device memory without which it cannot fire
+    stalls: bool = False  # a call never returns
+    canary: bool = False  # results come out right, and only --canary can tell
+
+
+FAULTS: dict[str, Fault] = {}
+
+
+def fault(calls: str, *, silent: bool = True, needs: str = "", **traits: Any) -> Callable[[Act], Act]:
+    """Registers `act(call, *arguments)` under its name and docstring. `calls` and `needs` are lists of words."""
+
+    def register(act: Act) -> Act:
+        name, area = act.__name__.replace("_", "-"), act.__module__.rpartition(".")[2]
+        assert act.__doc__ and name not in FAULTS
+        FAULTS[name] = Fault(name, area, act.__doc__, tuple(calls.split()), act, silent, tuple(needs.split()), **traits)
+        return act
+
+    return register
+
+
+def status(code: str) -> Any:
+    return getattr(driver.CUresult, f"CUDA_ERROR_{code}")
