@@ -1,0 +1,1 @@
+"""The driver calls, one file an area."""
