@@ -24,7 +24,7 @@ def round_up(size: int, step: int) -> int:
 
 
 def host_bytes(address: int, size: int) -> Array:
-    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
 class Region:

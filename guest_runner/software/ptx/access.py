@@ -61,7 +61,7 @@ def _in_window(threads: Threads, space: str, which: Array | slice, offsets: Arra
 
 
 def _in_regions(threads: Threads, which: Array | slice, addresses: Array, width: int, kind: str) -> list[Piece]:
-    pieces = []
+    pieces: list[Piece] = []
     while True:
         position = addresses.argmin()
         lowest = int(addresses[position])

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..memory import Array
 from .instruction import S32, U32, U64, Action, Instruction, Type, unsigned
+from .threads import Threads
 
 _BYTE_COUNTS = np.array([byte.bit_count() for byte in range(256)], U32)
 _BYTE_MIRRORS = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
@@ -109,12 +110,37 @@ OPERATIONS: dict[str, tuple[Any, str]] = {
 }
 
 
+def _carrying(instruction: Instruction) -> Action:
+    """add, sub and mad with the carry flag, of which sums wider than 64 bits are made."""
+    name, kind = instruction.name, instruction.types[0]
+    bits, sets_carry = unsigned(kind), instruction.take("cc")
+    multiply = _high_product if instruction.take("lo", "hi") == "hi" else np.multiply
+    write = instruction.writer(instruction.operands[0], bits)
+    readers = [instruction.reader(operand, kind) for operand in instruction.operands[1:]]
+    clear = np.zeros(1, bool)
+
+    def carrying(threads: Threads) -> None:
+        *first, last = (read(threads) for read in readers)
+        a, b = (multiply(*first) if name.startswith("mad") else first[0]).view(bits), last.view(bits)
+        carry = threads.pick(threads.registers.get("carry", clear)) if name.endswith("c") else clear
+        result = a - b - carry if name.startswith("sub") else a + b + carry
+        write(threads, result)
+        if sets_carry:
+            threads.set("carry", (result > a if name.startswith("sub") else result < a) | (carry & (result == a)))
+
+    return carrying
+
+
 def _simple(instruction: Instruction) -> Action:
+    if "cc" in instruction.modifiers:
+        return _carrying(instruction)
     function, shape = OPERATIONS[instruction.name]
     return instruction.compute(function, *[instruction.types[0] if letter == "t" else U32 for letter in shape])
 
 
 def _multiply(instruction: Instruction) -> Action:
+    if "cc" in instruction.modifiers:
+        return _carrying(instruction)
     kind, part = instruction.types[0], instruction.take("lo", "hi", "wide")
     result = _wide(kind) if part == "wide" else kind
 
@@ -152,6 +178,7 @@ def _find_bit(instruction: Instruction) -> Action:
 BUILDERS: dict[str, Callable[[Instruction], Action]] = {
     **dict.fromkeys(OPERATIONS, _simple),
     **dict.fromkeys(("mul", "mad", "mul24", "mad24"), _multiply),
+    **dict.fromkeys(("addc", "subc", "madc"), _carrying),
     "shf": _funnel_shift,
     "bfind": _find_bit,
 }

@@ -49,8 +49,11 @@ def _move(instruction: Instruction) -> Action:
 
 
 def _select(instruction: Instruction) -> Action:
+    def select(a: Array, b: Array, condition: Array) -> Array:
+        return np.where(condition, a, b)
+
     kind = instruction.types[0]
-    return instruction.compute(lambda a, b, condition: np.where(condition, a, b), kind, kind, kind, PRED)
+    return instruction.compute(select, kind, kind, kind, PRED)
 
 
 def _compare(instruction: Instruction) -> Action:

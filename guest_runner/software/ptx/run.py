@@ -112,7 +112,7 @@ class _Batch:
         if step.members:
             threads.activate(lanes)
             return (warp_bits(threads, np.flatnonzero(absent)) & step.members(threads)) == 0
-        return ~absent.reshape(threads.blocks, -1).any(axis=1)[threads.block[lanes]]
+        return np.take(~absent.reshape(threads.blocks, -1).any(axis=1), threads.block[lanes])
 
     def _release(self) -> None:
         threads = self.threads
