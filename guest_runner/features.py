@@ -32,6 +32,7 @@ FEATURES = {
     "ipc": Feature("IPC_EVENT_SUPPORTED"),
     "libcuda": Feature(hardware=True),
     "ptx_and_cubin": Feature(jit=True, hardware=True),
+    "libraries": Feature(driver=12050, hardware=True),  # cuLibrary, cuKernel, and the calls that list a module
     "fp16": Feature(capability=53, hardware=True),
     "tensor_cores": Feature(capability=70, hardware=True),
     "cp_async": Feature(capability=80),
