@@ -28,6 +28,8 @@ FEATURES = {
     "clusters": Feature("CLUSTER_LAUNCH", capability=90),
     "large_params": Feature(capability=70, driver=12010, nvrtc=(12, 1), hardware=True),
     "textures": Feature("MAXIMUM_TEXTURE2D_WIDTH"),
+    "batch_copies": Feature(driver=12080, hardware=True),
+    "pool_limits": Feature("MEMORY_POOLS_SUPPORTED", driver=12020),
     "graphs": Feature(hardware=True),
     "ipc": Feature("IPC_EVENT_SUPPORTED"),
     "libcuda": Feature(hardware=True),
