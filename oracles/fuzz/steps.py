@@ -1,0 +1,159 @@
+"""What a sequence is made of: steps, the calls that they name, and the bytes that each touches."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+MAX_SIZE = 8 << 20  # of one buffer
+MAX_STEPS = 1_000_000
+
+# Kinds of memory. "pooled" is from cuMemAllocAsync, and "registered" is "pageable" while it is page-locked.
+DEVICE = frozenset({"device", "pooled", "managed"})
+HOST = frozenset({"pageable", "registered", "pinned"})
+KERNEL_REACH = DEVICE | {"pinned"}
+HOST_REACH = HOST | {"managed"}
+NONE: frozenset[str] = frozenset()
+
+
+class Step(NamedTuple):
+    """One driver call, or one thing that the host does itself. Objects go by number; stream 0 is the default one."""
+
+    call: str
+    dst: int = 0  # the buffer that is written, made or freed
+    dst_at: int = 0
+    src: int = 0
+    src_at: int = 0
+    size: int = 0  # bytes: of one row, if there are several
+    value: int = 0  # what to fill with, a pattern's key, or flags
+    stream: int = 0
+    event: int = 0
+    graph: int = 0
+    rows: int = 1
+    dst_pitch: int = 0
+    src_pitch: int = 0
+    depth: int = 1
+    gap: int = 0  # unused rows between slices
+    block: int = 1  # threads
+    axis: int = 0  # along which the grid lies
+
+
+class Call(NamedTuple):
+    kind: str  # names the method for it, in the rules, the executor and the C export alike
+    fields: tuple[str, ...]
+    dst: frozenset[str] = NONE  # the memory that it takes there
+    src: frozenset[str] = NONE
+    unit: int = 1  # bytes in an element
+    memory: str = ""  # the kind that it makes
+    flags: tuple[int, ...] = ()
+    needs: str = ""
+
+
+def _fields(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+def _with_async(name: str, call: Call) -> dict[str, Call]:
+    return {name: call, f"{name}Async": call._replace(fields=(*call.fields, "stream"))}
+
+
+_NEW, _WRITE, _COPY = _fields("dst size"), _fields("dst dst_at size value"), _fields("dst dst_at src src_at size")
+_LAUNCH = _fields("block axis stream")
+_COPY_2D = (*_COPY, "rows", "dst_pitch", "src_pitch")
+_ANY = DEVICE | HOST
+
+CALLS = {
+    "malloc": Call("allocate", _NEW, memory="pageable"),
+    "cuMemAlloc": Call("allocate", _NEW, memory="device"),
+    "cuMemAllocPitch": Call("allocate", (*_NEW, "rows"), memory="device"),
+    "cuMemAllocManaged": Call("allocate", (*_NEW, "value"), memory="managed", flags=(1,), needs="concurrent_managed"),
+    "cuMemAllocAsync": Call("allocate", (*_NEW, "stream"), memory="pooled", needs="pools"),
+    "cuMemAllocHost": Call("allocate", _NEW, memory="pinned"),
+    "cuMemHostAlloc": Call("allocate", (*_NEW, "value"), memory="pinned", flags=(0, 1, 2, 3), needs="mapped_host"),
+    "cuMemHostRegister": Call("lock", ("dst",), frozenset({"pageable"}), memory="registered", needs="host_register"),
+    "cuMemHostUnregister": Call("lock", ("dst",), frozenset({"registered"}), memory="pageable"),
+    "free": Call("free", ("dst",), frozenset({"pageable"})),
+    "cuMemFree": Call("free", ("dst",), DEVICE),
+    "cuMemFreeAsync": Call("free", ("dst", "stream"), frozenset({"pooled"})),
+    "cuMemFreeHost": Call("free", ("dst",), frozenset({"pinned"})),
+    "write": Call("write", _WRITE, HOST_REACH),
+    "check": Call("check", _fields("src src_at size"), src=HOST_REACH),
+    **_with_async("cuMemcpyHtoD", Call("copy", _COPY, DEVICE, HOST)),
+    **_with_async("cuMemcpyDtoH", Call("copy", _COPY, HOST, DEVICE)),
+    **_with_async("cuMemcpyDtoD", Call("copy", _COPY, DEVICE, DEVICE)),
+    **_with_async("cuMemcpy", Call("copy", _COPY, _ANY, _ANY)),
+    **_with_async("cuMemcpy2D", Call("copy", _COPY_2D, _ANY, _ANY)),
+    "cuMemcpy2DUnaligned": Call("copy", _COPY_2D, _ANY, _ANY),
+    **_with_async("cuMemcpy3D", Call("copy", (*_COPY_2D, "depth", "gap"), _ANY, _ANY)),
+    "paint": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
+    "stir": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
+    "mix": Call("launch", (*_COPY, "value", *_LAUNCH), KERNEL_REACH, KERNEL_REACH),
+    "stall": Call("stall", ("stream",)),
+    "cuStreamCreate": Call("create", ("stream", "value"), flags=(0, 1)),
+    "cuStreamDestroy": Call("destroy", ("stream",)),
+    "cuEventCreate": Call("create", ("event", "value"), flags=(0, 1, 2, 3)),
+    "cuEventDestroy": Call("destroy", ("event",)),
+    "cuEventRecord": Call("record", ("event", "stream")),
+    "cuStreamWaitEvent": Call("follow", ("stream", "event")),
+    "cuCtxSynchronize": Call("wait", ()),
+    "cuStreamSynchronize": Call("wait", ("stream",)),
+    "cuEventSynchronize": Call("wait", ("event",)),
+    "cuStreamQuery": Call("wait", ("stream",)),  # the queries repeat until the work is done
+    "cuEventQuery": Call("wait", ("event",)),
+    "cuStreamBeginCapture": Call("begin", ("stream", "value"), flags=(0, 1, 2), needs="graphs"),
+    "cuStreamEndCapture": Call("end", ("stream", "graph")),
+    "cuGraphInstantiate": Call("instantiate", ("graph",)),
+    "cuGraphLaunch": Call("replay", ("graph", "stream")),
+    "cuGraphDestroy": Call("discard", ("graph",)),
+    "cuGraphExecDestroy": Call("discard", ("graph",)),
+}
+for _bits in (8, 16, 32):
+    CALLS |= _with_async(f"cuMemsetD{_bits}", Call("fill", _WRITE, DEVICE, unit=_bits // 8))
+    CALLS |= _with_async(f"cuMemsetD2D{_bits}", Call("fill", (*_WRITE, "rows", "dst_pitch"), DEVICE, unit=_bits // 8))
+
+WORK = ("copy", "fill", "launch")
+FEATURES = tuple(call.needs for call in CALLS.values() if call.needs)
+
+
+def driver_call(name: str) -> str | None:
+    """The function of libcuda that a step of this name calls, if any."""
+    if CALLS[name].kind in ("launch", "stall"):
+        return "cuLaunchKernel"
+    return name if name.startswith("cu") else None
+
+
+_BY_HOST = {name for name in CALLS if not driver_call(name)}
+
+
+def count_calls(steps: Iterable[Step]) -> int:
+    return sum(step.call not in _BY_HOST for step in steps)
+
+
+def needs(steps: Iterable[Step]) -> tuple[str, ...]:
+    return tuple(sorted({"unified_addressing", *(CALLS[name].needs for name in {s.call for s in steps})} - {""}))
+
+
+def span(step: Step, pitch: int) -> int:
+    """From the first byte of one side to just past its last."""
+    return ((step.depth - 1) * (step.rows + step.gap) + step.rows - 1) * pitch + step.size
+
+
+def grid(step: Step) -> list[int]:
+    """Enough blocks for one thread a byte."""
+    blocks = [1, 1, 1]
+    blocks[step.axis] = -(-step.size // step.block)
+    return blocks
+
+
+def description(step: Step, on_host: tuple[bool, bool]) -> dict[str, int]:
+    """The members of a CUDA_MEMCPY2D or 3D, with each address as an offset into its buffer."""
+    three = "3D" in step.call
+    members = {"WidthInBytes": step.size, "Height": step.rows} | ({"Depth": step.depth} if three else {})
+    sides = ("dst", step.dst_at, step.dst_pitch), ("src", step.src_at, step.src_pitch)
+    for (side, at, pitch), host in zip(sides, on_host, strict=True):
+        # As much of the offset as may goes into X and Y, so that the driver has them to get right.
+        x = at % pitch if at % pitch + step.size <= pitch else 0
+        y = min(at // pitch, step.gap) if three else at // pitch
+        members[side + ("Host" if host else "Device")] = at - y * pitch - x
+        members |= {f"{side}XInBytes": x, f"{side}Y": y, f"{side}Pitch": pitch}
+        if three:
+            members[f"{side}Height"] = step.rows + step.gap
+    return members
