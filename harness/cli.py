@@ -22,6 +22,7 @@ TargetName = Annotated[str, typer.Option("--target", help="local, software, ssh:
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="Default: gpuvet.toml in the working folder.")]
 Level = Annotated[str, typer.Option(help="smoke, standard or full.")]
 Seed = Annotated[int | None, typer.Option(min=0, max=1 << 62, help="Default: fresh, and printed.")]
+HtmlFile = Annotated[Path | None, typer.Option("--html", help="Write one self-contained page.")]
 Scale = Annotated[float, typer.Option("--timeout-scale", min=0.001, max=10_000, help="Multiply every time limit.")]
 
 
@@ -98,17 +99,20 @@ def check(log: Path, expected: Annotated[Path, typer.Option(help="An expectation
 def report(
     runs: Annotated[list[Path], typer.Argument(help="Run folders: one run, its shards, or several runs.")],
     junit_file: Annotated[Path | None, typer.Option("--junit", help="Write JUnit XML.")] = None,
+    html_file: HtmlFile = None,
     baseline_file: Annotated[Path | None, typer.Option("--write-baseline", help="Write the failures as known.")] = None,
 ) -> None:
     """Report on runs, finished or not. Exits as the run would have."""
     from gpuvet import baseline, journal
     from gpuvet.files import write_text
-    from gpuvet.reports import junit, text
+    from gpuvet.reports import html, junit, text
     from gpuvet.reports.summary import Summary
 
     summary = Summary([journal.read(path) for path in runs])
     if junit_file:
         write_text(junit_file, junit.render(summary))
+    if html_file:
+        write_text(html_file, html.render(summary))
     if baseline_file:
         write_text(baseline_file, baseline.text(summary.results))
     for target, facts in summary.facts.items():
@@ -118,6 +122,31 @@ def report(
             say(f"{summary.name(result)} {text.headline(result)}")
     say("\n".join([*summary.lines(), *summary.labels, summary.verdict()]))
     raise typer.Exit(summary.status())
+
+
+@app.command()
+def compare(
+    run_a: Annotated[Path, typer.Argument(help="The run to measure against, such as bare metal's.")],
+    run_b: Path,
+    targets: Annotated[
+        list[str] | None, typer.Option("--target", metavar="NAME_A=NAME_B", help="A pair to compare; may repeat.")
+    ] = None,
+    max_slowdown: Annotated[
+        float | None, typer.Option(metavar="PERCENT", help="Fail if a metric of B is slower by more, or is missing.")
+    ] = None,
+    html_file: HtmlFile = None,
+) -> None:
+    """Say what differs between two runs. Only --max-slowdown makes it fail."""
+    from gpuvet import journal
+    from gpuvet.files import write_text
+    from gpuvet.reports import html
+    from gpuvet.reports.compare import Comparison
+
+    comparison = Comparison(journal.read(run_a), journal.read(run_b), targets or [], max_slowdown)
+    if html_file:
+        write_text(html_file, html.render_comparison(comparison))
+    say("\n".join(comparison.lines()))
+    raise typer.Exit(comparison.status())
 
 
 @app.command("list")

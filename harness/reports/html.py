@@ -1,0 +1,151 @@
+"""One self-contained page for a run, its shards, or two runs compared. Its template, style and script are in page/."""
+
+import base64
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import jinja2
+from markupsafe import Markup
+
+from gpuvet.reports import case_list, metrics, text
+from gpuvet.reports.compare import Comparison, comparable
+from gpuvet.reports.summary import GREEN, Summary, tally
+from gpuvet.result import Facts, Metric, Outcome, Result, printable
+
+_PAGE = Path(__file__).with_name("page")
+_CELLS = 4000  # the most in the grid, and in the table of metrics
+_ROWS = 1000  # the most in one kind of table, over all pairs of targets
+_CHARACTERS = 300  # the most in any one piece of text outside the list of cases
+_REACH = 4  # a bar of full length is this many times slower or faster
+
+
+class Cell(NamedTuple):
+    tone: str  # red, known, pass or skip
+    words: str
+    tally: str
+
+
+def render(summary: Summary) -> str:
+    comparison = comparable(summary.runs)
+    labels = list(comparison.labels()) if comparison else summary.labels
+    return _page(summary.verdict(), "pass" if summary.status() == GREEN else "red", labels, summary, comparison)
+
+
+def render_comparison(comparison: Comparison) -> str:
+    tone = "plain" if comparison.max_slowdown is None else "red" if comparison.objections else "pass"
+    return _page(comparison.verdict(), tone, list(comparison.labels()), None, comparison)
+
+
+def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, comparison: Comparison | None) -> str:
+    sides = {f"{side}: ": part for side, part in comparison.sides.items()} if comparison else {"": summary}
+    columns: dict[str, list[Result]] = {}
+    facts: dict[str, Facts] = {}
+    for prefix, side in sides.items():
+        assert side
+        facts |= {prefix + target: known for target, known in side.facts.items()}
+        for result in side.results:
+            columns.setdefault(prefix + result.key.target, []).append(result)
+    results = [result for column in columns.values() for result in column]
+    style, script = ((_PAGE / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PAGE),
+        autoescape=True,
+        finalize=_tame,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"amount": metrics.amount, "number": metrics.number, "bar": _bar, "text": text}
+    return environment.get_template("report.html.j2").render(
+        verdict=verdict,
+        tone=tone,
+        labels=labels,
+        sides=sides,
+        comparison=comparison,
+        columns=list(columns),
+        grid=_grid(columns),
+        outcomes=_counts((result.outcome for result in results), get_args(Outcome)),
+        verdicts=_counts((result.verdict for result in results), ("new", "changed", "fixed", "known", "flaky")),
+        red=[result for result in results if result.red],
+        metrics=_metrics(columns),
+        facts=_alike(facts),
+        most_rows=_ROWS,
+        most_wide_rows=max(1, _CELLS // max(1, len(columns))),
+        reach=_REACH,
+        data=case_list.as_json(case_list.data(columns)),
+        style=Markup(style),
+        script=Markup(script),
+        policy=Markup(f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'"),
+    )
+
+
+def _tame(value: object) -> object:
+    """All that the template prints passes here, before it is escaped."""
+    if isinstance(value, Markup):
+        return value
+    whole = str(value)
+    return printable(whole if len(whole) <= _CHARACTERS else whole[:_CHARACTERS] + "\u2026")
+
+
+def _hash(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _counts(found: Iterable[str], order: Iterable[str]) -> dict[str, int]:
+    counts = Counter(found)
+    return {name: counts[name] for name in order if counts[name]}
+
+
+def _grid(columns: dict[str, list[Result]]) -> list[tuple[str, list[Cell | None]]]:
+    """A row for each program, those that need attention first."""
+    programs: dict[str, dict[str, list[Result]]] = {}
+    for column, results in columns.items():
+        for result in results:
+            programs.setdefault(case_list.program_of(result.key.case), {}).setdefault(column, []).append(result)
+
+    def urgency(program: str) -> int:
+        return min(case_list.urgency(result) for results in programs[program].values() for result in results)
+
+    return [(name, [_cell(programs[name].get(column)) for column in columns]) for name in sorted(programs, key=urgency)]
+
+
+def _cell(results: list[Result] | None) -> Cell | None:
+    if not results:
+        return None
+    if red := [result for result in results if result.red]:
+        kinds = {result.outcome if result.failed else "fixed" for result in red}
+        return Cell("red", f"{len(red)} {min(kinds) if len(kinds) == 1 else 'failed'}", tally(results))
+    if known := sum(result.verdict in ("known", "flaky") for result in results):
+        return Cell("known", f"{known} known", tally(results))
+    if passed := sum(result.outcome == "pass" for result in results):
+        return Cell("pass", f"{passed} of {len(results)}" if passed < len(results) else str(passed), tally(results))
+    return Cell("skip", f"{len(results)} skip", tally(results))
+
+
+def _metrics(columns: dict[str, list[Result]]) -> list[tuple[metrics.Name, list[Metric | None]]]:
+    pooled = [metrics.pooled(results) for results in columns.values()]
+    names = dict.fromkeys(name for column in pooled for name in column)
+    return [(name, [column.get(name) for column in pooled]) for name in names]
+
+
+def _alike(facts: dict[str, Facts]) -> list[tuple[list[str], Facts]]:
+    """Targets with the same facts are told once."""
+    groups: dict[str, tuple[list[str], Facts]] = {}
+    for column, known in facts.items():
+        groups.setdefault(repr(known), ([], known))[0].append(column)
+    return list(groups.values())
+
+
+def _bar(ratio: metrics.Ratio) -> dict[str, Any]:
+    """On a log scale from -100 to 100, with slower to the right."""
+
+    def place(value: float) -> float:
+        return round(max(-100, min(100, 100 * (ratio.direction or 1) * math.log(value, _REACH))), 1)
+
+    end = place(ratio.value or 1)
+    tone = "plain" if not ratio.direction or ratio.within_spread else "slower" if end > 0 else "faster"
+    return {"x": min(0, end), "width": abs(end), "tone": tone, "whisker": [place(v) for v in ratio.spread or ()]}
