@@ -24,6 +24,8 @@ FEATURES = {
     "virtual_memory": Feature("VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"),
     "shareable_fd": Feature("HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED"),
     "stream_priorities": Feature("STREAM_PRIORITIES_SUPPORTED"),
+    "stream_values": Feature("CAN_USE_64_BIT_STREAM_MEM_OPS"),
+    "stream_wait_nor": Feature("CAN_USE_STREAM_WAIT_VALUE_NOR"),
     "cooperative": Feature("COOPERATIVE_LAUNCH"),
     "clusters": Feature("CLUSTER_LAUNCH", capability=90),
     "large_params": Feature(capability=70, driver=12010, nvrtc=(12, 1), hardware=True),

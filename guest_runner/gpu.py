@@ -53,6 +53,11 @@ class Gpu:
     def software(self) -> bool:
         return self._device.which == "software"
 
+    @property
+    def call_seconds(self) -> float:
+        """The least that a call which reaches the device costs here."""
+        return self._device.call_seconds
+
     def attribute(self, name: str) -> int:
         """A CU_DEVICE_ATTRIBUTE_, by the rest of its name."""
         return self._device.attribute(name)
