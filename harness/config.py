@@ -1,7 +1,9 @@
 """gpuvet.toml: targets, the user's programs and prebuilt executables."""
 
 import difflib
+import platform
 import re
+import shlex
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -62,7 +64,15 @@ class Local(Target, kw_only=True):
 
 
 class Command(Target, kw_only=True):
-    prefix: Word | list[Text]
+    prefix: str | list[Text]
+
+    def __post_init__(self) -> None:
+        if not self.argv:
+            raise ValueError("prefix is empty")
+
+    @property
+    def argv(self) -> list[str]:
+        return shlex.split(self.prefix) if isinstance(self.prefix, str) else self.prefix
 
 
 class Login(Target, kw_only=True):
@@ -77,7 +87,20 @@ class Ssh(Login, kw_only=True):
     ssh_config: Path | None = None
 
 
-KINDS: dict[str, type[Target]] = {"local": Local, "ssh": Ssh, "command": Command}
+class Qemu(Login, kw_only=True):
+    image: Path
+    format: Word | None = None
+    binary: Word = f"qemu-system-{platform.machine()}"
+    args: Text | list[Text] = []
+    cwd: Path = Path()  # QEMU's working folder; in a file, that file's
+    kernel: Path | None = None
+    initrd: Path | None = None
+    append: Text = ""
+    network: bool = False
+    boot_timeout: Seconds = 120
+
+
+KINDS: dict[str, type[Target]] = {"local": Local, "ssh": Ssh, "qemu": Qemu, "command": Command}
 
 
 class Executable(Table):
@@ -139,6 +162,8 @@ def load(path: Path | None) -> Config:
         kind = str(table.pop("kind", "")).lower()
         if kind not in KINDS:
             raise UserError(f"{path}: [targets.{name}] needs a kind, one of: {', '.join(KINDS)}")
+        if kind == "qemu":
+            table.setdefault("cwd", ".")
         target = config.targets[name] = _convert(table, KINDS[kind], path, f"[targets.{name}]")
         if name == "local" and target.device == "software":
             raise UserError(f'{path}: [targets.local] cannot have device = "software"; give that target another name')

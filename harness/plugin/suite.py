@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import pytest
 
-from gpuvet import baseline, expectations, journal
+from gpuvet import baseline, expectations, journal, progress
 from gpuvet.cases import Case
 from gpuvet.files import fingerprint
 from gpuvet.plugin.options import usage_errors
@@ -71,6 +71,7 @@ class Suite:
         self._items: list[CaseItem] = []
         self._prepared: set[str] = set()
         interrupt_on_termination()
+        progress.keep_stderr()
 
     def probe(self, target: str) -> journal.Probed | None:
         """None if the target has been probed before."""

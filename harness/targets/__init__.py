@@ -1,6 +1,5 @@
 """A transport is a byte pipe to a command on the target. The kinds differ only in how it opens and recovers."""
 
-import shlex
 from pathlib import Path
 
 from gpuvet import config
@@ -14,6 +13,10 @@ def transport_for(target: config.Target, folder: Path, scale: float) -> Transpor
         from gpuvet.targets.ssh import SshTransport  # paramiko is slow to import
 
         return SshTransport(target, scale)
+    if isinstance(target, config.Qemu):
+        from gpuvet.targets.qemu import QemuTransport
+
+        return QemuTransport(target, folder, scale)
     if isinstance(target, config.Command):
-        return ProcessTransport(shlex.split(target.prefix) if isinstance(target.prefix, str) else target.prefix)
+        return ProcessTransport(target.argv)
     return ProcessTransport([])

@@ -1,0 +1,146 @@
+"""A guest that gpuvet boots, reaches by SSH, restarts and shuts down."""
+
+import getpass
+import re
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from gpuvet import config, progress
+from gpuvet.errors import Broken
+from gpuvet.kernel_log import last_words
+from gpuvet.targets.openssh import Route
+from gpuvet.targets.qemu_process import QemuProcess, command_line
+from gpuvet.targets.ssh import LOGIN_SECONDS, SshPipe
+from gpuvet.targets.transport import Pipe, Transport
+
+_KEY_BLOCK = re.compile(r"-----BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS-----", re.DOTALL)
+_KEY = re.compile(r"(?:ssh-|ecdsa-)[\w-]+ AAAA[\w+/=]+")
+_SETTLE_SECONDS = 0.5
+_TAIL_BYTES = 1 << 20
+_TAIL_LINES = 25
+
+
+class QemuTransport(Transport):
+    can_restart = True
+
+    def __init__(self, target: config.Qemu, folder: Path, scale: float) -> None:
+        self._target = target
+        self._folder = folder.absolute()
+        self._scale = scale
+        self._console, self._log = self.logs = self._folder / "console.log", self._folder / "qemu.log"
+        self._starts: dict[Path, int] = {}  # where this boot's part of each log begins
+        self._qemu: QemuProcess | None = None
+        self._port = 0
+        self._pipe: Pipe | None = None
+
+    def open(self, argv: list[str]) -> Pipe:
+        if self._qemu is None:
+            self.restart()
+        assert self._qemu
+        if self._qemu.death:
+            raise Broken(self._qemu.death)
+        self._pipe = self._log_in(argv)
+        return self._pipe
+
+    def cause_of_death(self) -> str:
+        if self._qemu is None:
+            return ""
+        self._qemu.dead.wait(_SETTLE_SECONDS)  # a dying QEMU's sockets close before its status is known
+        return self._qemu.death or ("QEMU has paused the guest" if self._qemu.paused else "")
+
+    def restart(self) -> None:
+        """A new process and a clean disk: the user's device may be stuck, and their driver may have harmed files."""
+        self.close()
+        argv = command_line(self._target, self._console)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for log in self.logs:
+            log.touch()
+            self._starts[log] = log.stat().st_size
+        progress.say(f"booting {self._target.image.name}")
+        self._qemu = QemuProcess(argv, self._target.cwd, self._log, self._hang_up)
+        try:
+            self._await_login(self._qemu)
+        except BaseException:
+            self.close()
+            raise
+        self._qemu.booted = True
+
+    def close(self) -> None:
+        qemu, self._qemu, self._pipe = self._qemu, None, None
+        if qemu:
+            qemu.stop()
+
+    def _hang_up(self) -> None:
+        """A panicked guest leaves its connection open, so the link would find out only by its silence."""
+        if pipe := self._pipe:
+            time.sleep(_SETTLE_SECONDS)  # for the last news and the last console lines
+            pipe.close()
+
+    def _await_login(self, qemu: QemuProcess) -> None:
+        seconds, start = self._target.boot_timeout * self._scale, time.monotonic()
+        self._port = qemu.ssh_port(seconds) or 0
+        if not self._port:
+            raise self._boot_failure(qemu.death or f"QEMU's monitor gave no SSH port in {seconds:g} s")
+        # A connection made before the guest's network is up waits long for its next try, so make new ones.
+        while not _greets(self._port, max(1, (time.monotonic() - start) / 8)):
+            if qemu.dead.wait(0.2) or time.monotonic() - start > seconds:
+                raise self._boot_failure(self.cause_of_death() or f"no sshd answered in {seconds:g} s (boot_timeout)")
+        # cloud-init may print the host's keys, and install the user's, some time after sshd has started.
+        deadline = time.monotonic() + seconds / 4
+        while True:
+            try:
+                return self._log_in(["true"]).close()
+            except Broken:
+                if qemu.dead.wait(1):
+                    raise self._boot_failure(qemu.death) from None
+                if time.monotonic() > deadline:
+                    raise
+
+    def _log_in(self, argv: list[str]) -> Pipe:
+        target, own = self._target, Path.home() / ".ssh"
+        name = "qemu-" + re.sub(r"[^a-z0-9.-]+", "-", target.image.name.lower())  # the port differs at each boot
+        usual = [key for kind in ("ed25519", "ecdsa", "rsa") if (key := own / f"id_{kind}").exists()]
+        route = Route(
+            "127.0.0.1",
+            self._port,
+            target.user or getpass.getuser(),
+            key_name=name,
+            known_hosts=[target.known_hosts] if target.known_hosts else [own / "known_hosts", self._console_keys(name)],
+            identities=[target.identity_file] if target.identity_file else usual,
+            agent=not target.identity_file,
+            proxy=[],
+        )
+        return SshPipe(route, argv, LOGIN_SECONDS * self._scale)
+
+    def _console_keys(self, name: str) -> Path:
+        """A known_hosts file of the keys that this boot has printed. Only the guest can write to its console."""
+        file = self._folder / "known_hosts"
+        if self._qemu and not self._qemu.booted:
+            keys = _KEY.findall("\n".join(_KEY_BLOCK.findall(self._said(self._console))))
+            file.write_text("".join(f"{name} {key}\n" for key in keys))
+        return file
+
+    def _said(self, log: Path) -> str:
+        with log.open("rb") as file:
+            file.seek(max(self._starts[log], log.stat().st_size - _TAIL_BYTES))
+            return file.read(_TAIL_BYTES).decode(errors="replace")
+
+    def _boot_failure(self, cause: str) -> Broken:
+        console, log = self._said(self._console), self._said(self._log)
+        # A guest that is silent or slow was not stopped by whatever QEMU last warned of.
+        telling = (log if cause.startswith("QEMU") else "").strip() or console.strip()
+        words = last_words(console) or telling.rpartition("\n")[2][-300:] or "its console is empty"
+        lines = [f"the guest did not boot: {cause}: {words}"]
+        for title, text in (("QEMU said:", log), ("the console ended with:", console)):
+            if text.strip():
+                lines += [title, *(f"  {line[:300]}" for line in text.strip().splitlines()[-_TAIL_LINES:])]
+        return Broken("\n".join(lines))
+
+
+def _greets(port: int, seconds: float) -> bool:
+    """QEMU accepts a connection whether or not anything in the guest listens."""
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), seconds) as connection:
+        return bool(connection.recv(256))
+    return False
