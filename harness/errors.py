@@ -8,3 +8,5 @@ class Broken(Exception):
 
 class Lost(Exception):
     """The link to the target is gone."""
+
+    call = ""  # what was in flight, if that was not in a worker

@@ -9,16 +9,28 @@ from collections.abc import Callable
 
 import platformdirs
 
-from gpuvet import config
+from gpuvet import config, interpreter, progress, provision
 from gpuvet.deadlines import Deadlines
 from gpuvet.errors import Broken, Lost
-from gpuvet.link import Link
+from gpuvet.link import Link, NoPython
 from gpuvet.process import Process
 from gpuvet.targets.transport import Transport
 from gpuvet.trees import Tree, runner_tree
 
 _CHUNK = 1 << 18
 _POLL = 0.1
+
+
+def _connect(target: config.Target, transport: Transport, deadlines: Deadlines) -> Link:
+    workdir = target.workdir or platformdirs.user_cache_dir("gpuvet")
+    try:
+        return Link(transport, target.python or sys.executable, workdir, deadlines.setup, deadlines.silence)
+    except NoPython as error:
+        if not target.interpreter:
+            hint = "If the target has no Python 3.10+, name a relocatable one on the host in its `interpreter`."
+            raise NoPython(f"{error}\n{hint}") from None
+    python = interpreter.ship(target.interpreter, transport, workdir, deadlines.setup)
+    return Link(transport, python, workdir, deadlines.setup, deadlines.silence)
 
 
 class Machine:
@@ -36,29 +48,31 @@ class Machine:
         self._numbers = itertools.count(1)
         self._shipped: set[str] = set()
         self._serving = False
-        workdir = target.workdir or platformdirs.user_cache_dir("gpuvet")
-        self.link = Link(transport, target.python or sys.executable, workdir, deadlines.setup, deadlines.silence)
+        self.link = _connect(target, transport, deadlines)
         try:
             self.about = self.link.ask("hello", deadlines.setup, kernel_log=target.kernel_log)
-            if missing := self.about["missing"]:
-                raise Broken(f"{self.about['executable']} on the target lacks {' and '.join(missing)}")
-            self._serve([self.ship(runner_tree())])
+            paths = [self.ship(runner_tree())]
+            if libraries := provision.libraries(self.link, target, deadlines):
+                paths.append(self.ship(libraries, announce="Python libraries"))
+            self._serve(paths)
         except BaseException as error:
             self.close()
-            if isinstance(error, Lost):
+            if isinstance(error, Lost) and not error.call:
                 raise Broken(f"the runner did not start on the target: {error}\n{self.link.complaints()}") from None
             raise
 
-    def ship(self, tree: Tree, progress: Callable[[int], None] = lambda _: None) -> str:
-        """The tree's folder on the target, uploading it unless it is there."""
+    def ship(self, tree: Tree, announce: str = "") -> str:
+        """The tree's folder on the target, uploading it unless it is there. `announce` names it to the user."""
         if tree.key not in self._shipped and not self.link.ask("has", self.deadlines.setup, key=tree.key):
             sizes = {}
+            count = progress.meter(announce, sum(path.stat().st_size for path in tree.files.values()))
             for name, path in tree.files.items():
                 with path.open("rb") as file:
                     while (chunk := file.read(_CHUNK)) or name not in sizes:
                         self.link.send("append", chunk, name=name, executable=os.access(path, os.X_OK))
                         sizes[name] = file.tell()
-                        progress(len(chunk))
+                        if announce:
+                            count(len(chunk))
             try:
                 self.link.ask("commit", self.deadlines.setup, key=tree.key, sizes=sizes)
             except Broken as error:

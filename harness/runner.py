@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from gpuvet import config, judge, kernel_log, native, toolchain
+from gpuvet import config, faulty_library, judge, kernel_log, native, toolchain
 from gpuvet.cases import Case, NativeCase, PythonCase
 from gpuvet.collectors import Followed, collect
 from gpuvet.compiler import nvrtc
@@ -34,6 +34,7 @@ class Runner:
         self.session = Session(name, target, Deadlines(settings.timeout_scale), folder, settings.trace_calls)
         self.failed_rungs: dict[str, str] = {}
         self.used: list[str] = []  # the driver calls that the last case made
+        self.reached: list[str] = []  # and, in a survey, the faults that would have fired in it
         self.processes = 0
         self._process: Process | None = None
         self._probed: Result | None = None
@@ -63,7 +64,7 @@ class Runner:
         """`following` is the next case on this target, which may inherit the process."""
         self.probe()
         result = Result(Key(self.name, case.id, round), "pass", seed)
-        self.used = []
+        self.used, self.reached = [], []
         if self._suspect and not self._given_up:
             healthy, note = self.session.restore()
             self._suspect, self._given_up = False, "" if healthy else note
@@ -122,11 +123,12 @@ class Runner:
         judgement = self._python(case, seed)
         assert self._process
         end = self._process.heard.end or {}
-        self.used = end.get("used", [])
+        self.used, self.reached = end.get("used", []), end.get("reached", [])
         result.damage = msgspec.convert(end.get("damage"), Damage | None)
         if judgement.outcome in ("pass", "skip") and not self._shares_process(case, following):
             ending = self.session.finish(self._process)
             self.used = [*self.used, *(self._process.heard.end or {}).get("used", [])]
+            self.reached += (self._process.heard.end or {}).get("reached", [])
             return judgement if ending.outcome == "pass" else ending
         return judgement
 
@@ -161,11 +163,13 @@ class Runner:
     def _native(self, case: NativeCase, seed: int) -> Judgement:
         machine, entry = self.session.connect(), case.executable
         tree, name, expected = self._builds.ready(case, self.facts, seed, self.settings.expected)
+        tree, env = faulty_library.plant(self.settings.inject, tree, self.facts)
         folder = machine.ship(tree)
-        env = native.environment(self.session.target, seed)
+        env |= native.environment(self.session.target, seed)
         self._process = machine.start([f"{folder}/{name}", *entry.args], env, cwd=folder)
         self.processes += 1
         hung = machine.watch(self._process, entry.timeout, until_exit=True)
+        self._process.heard.fired = faulty_library.FIRED in self._process.heard.output.text()
         return judge.native(self._process, hung, expected, entry.skip_code)
 
     def _supervise(self, result: Result, attempt: Callable[[], Judgement]) -> Result:
@@ -197,7 +201,7 @@ class Runner:
             with suppress(Lost):
                 self.session.machine.catch_up()
         cause = self.session.transport.cause_of_death() or str(error)
-        call = self._process and self._process.in_flight()
+        call = error.call or (self._process and self._process.in_flight())
         said = self.session.machine.link.complaints() if self.session.machine else ""
         return Judgement("lost", f"{cause}{f', last heard of in {call}' if call else ''}", tuple(said.splitlines()))
 

@@ -3,4 +3,4 @@
 The host sends these modules down the pipe at each connection, so they import only each other, relatively.
 """
 
-MODULES = ("wire", "ring", "store", "kernel_log", "postmortem", "child", "main")  # each after what it imports
+MODULES = ("wire", "ring", "store", "kernel_log", "postmortem", "aside", "child", "main")  # each after its imports

@@ -1,6 +1,5 @@
 """The supervisor's loop: obeys the host, relays its children's output, and beats while the machine lives."""
 
-import importlib.util
 import json
 import os
 import platform
@@ -15,12 +14,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from . import postmortem, wire
+from . import aside, postmortem, wire
 from .child import Child
 from .kernel_log import KernelLog
 from .store import Store
 
-_SERVE = "import sys; sys.path[:1] = {paths!r}; from gpuvet.guest_runner.{module} import main; main({args})"
+# Some cuda-bindings import `cuda` as Python starts, which would hide one that the host has brought.
+_SERVE = (
+    "import sys; sys.path[:1] = {paths!r}; sys.modules.pop('cuda', None); "
+    "from gpuvet.guest_runner.{module} import main; main({args})"
+)
 
 
 class Supervisor:
@@ -141,14 +144,13 @@ class Supervisor:
                 log = f"/dev/kmsg: {error.strerror}"
         return {
             "python": platform.python_version(),
-            "executable": sys.executable,
-            "machine": platform.machine(),
-            "libc": os.confstr("CS_GNU_LIBC_VERSION") if "CS_GNU_LIBC_VERSION" in os.confstr_names else "",
             "kernel": platform.release(),
             "trees": str(self._store.root),
-            "missing": [name for name in ("numpy", "cuda.bindings") if not _importable(name)],
             "log_unreadable": log,
         }
+
+    def do_evaluate(self, code: str, env: dict[str, str], preload: bool, limit: float) -> str:
+        return aside.evaluate(code, {**os.environ, **env, **({} if preload else {"LD_PRELOAD": ""})}, limit)
 
     def do_has(self, key: str) -> bool:
         return self._store.has(key)
@@ -205,10 +207,3 @@ class Supervisor:
 
     def do_kill(self, child: int) -> None:
         self._server.send(json.dumps({"kill": child}).encode())
-
-
-def _importable(name: str) -> bool:
-    try:
-        return importlib.util.find_spec(name) is not None
-    except ImportError:
-        return False

@@ -1,8 +1,11 @@
 """Folders of shipped files, named by their content. One appears whole or not at all."""
 
+import fcntl
 import json
+import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 _MANIFEST = ".sizes.json"
@@ -12,6 +15,7 @@ class Store:
     def __init__(self, workdir: str) -> None:
         self.root = Path(workdir).expanduser().absolute() / "trees"
         self._upload: Path | None = None
+        self._lock: int | None = None
         self._error: OSError | None = None
 
     def has(self, key: str) -> bool:
@@ -28,8 +32,7 @@ class Store:
             return
         try:
             if self._upload is None:
-                self.root.mkdir(parents=True, exist_ok=True)
-                self._upload = Path(tempfile.mkdtemp(prefix="upload-", dir=self.root))
+                self._upload = self._begin()
             path = self._upload / name
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("ab") as file:
@@ -56,4 +59,34 @@ class Store:
     def abandon(self) -> None:
         if self._upload:
             shutil.rmtree(self._upload, ignore_errors=True)
+        lock, self._lock = self._lock, None
+        if lock is not None:
+            os.close(lock)
         self._upload = self._error = None
+
+    def _begin(self) -> Path:
+        """An upload is locked while its supervisor lives, so any that is not was cut, and is removed."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        turn = _lock(self.root, wait=True)  # or a new upload could be removed before it is locked
+        try:
+            for old in self.root.glob("upload-*"):
+                if (held := _lock(old, wait=False)) is not None:
+                    shutil.rmtree(old, ignore_errors=True)
+                    os.close(held)
+            upload = Path(tempfile.mkdtemp(prefix="upload-", dir=self.root))
+            self._lock = _lock(upload, wait=False)
+            return upload
+        finally:
+            if turn is not None:
+                os.close(turn)
+
+
+def _lock(folder: Path, wait: bool) -> int | None:
+    """The descriptor that holds the lock. None if another does, or the file system has no such locks."""
+    with suppress(OSError):
+        fd = os.open(folder, os.O_RDONLY)
+        with suppress(OSError):
+            fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            return fd
+        os.close(fd)
+    return None
