@@ -86,7 +86,8 @@ class Run:
     def results(self) -> list[Result]:
         """Probes that failed, then every planned case: one that has no result is `unfinished`."""
         results = [probe for probe in self.probes.values() if probe.failed]
-        for key in self.plan or [Key(name, PROBE) for name in self.begin.options["target"] if not results]:
+        planned = self.plan or self.suite or results  # else it stopped while it was still probing
+        for key in self.plan if planned else [Key(name, PROBE) for name in self.begin.options["target"]]:
             why = "the run stopped during this case" if key in self.started else "the run stopped before this case"
             results.append(self.finished.get(key) or Result(key, "unfinished", self.begin.seed, why, verdict="new"))
         return results

@@ -41,7 +41,8 @@ class CaseItem(pytest.Item):
         self.suite.run(self)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.case.program.path, 0, self.nodeid
+        # The space keeps pytest from taking the id for a dotted name, which -v would respell with `::`.
+        return self.case.program.path, 0, self.nodeid + " "
 
 
 class Programs(pytest.Collector):

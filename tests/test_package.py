@@ -1,0 +1,76 @@
+"""The layers, the guest's needs, and the wheel."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import pytest
+from conftest import ROOT
+
+import gpuvet
+
+BELOW = {
+    "programs": {"programs", "guest_runner", "oracles"},
+    "guest_runner": {"guest_runner", "oracles"},
+    "oracles": {"oracles"},
+}
+LIBRARIES = {"programs": {"numpy", "cuda"}, "guest_runner": {"numpy", "cuda"}, "oracles": {"numpy"}}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 10))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", BELOW)
+def test_imports_point_down_and_the_guest_needs_only_numpy_and_the_bindings(layer):
+    for path in (ROOT / layer).rglob("*.py"):
+        for top, *rest in imports(path):
+            if top == "gpuvet":
+                assert rest[0] in {*BELOW[layer], *gpuvet.__all__}, path
+            else:
+                assert top in sys.stdlib_module_names | LIBRARIES[layer], path
+
+
+def test_the_supervisor_needs_only_the_standard_library():
+    for path in (ROOT / "guest_runner/supervisor").glob("*.py"):
+        assert {name[0] for name in imports(path)} <= sys.stdlib_module_names, path
+
+
+def test_the_wheel_runs_the_suite_from_any_folder(tmp_path):
+    source = tmp_path / "source"
+    for folder in ("harness", *BELOW):
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    files = {path.relative_to(source) for path in source.rglob("*") if path.is_file()}
+    for file in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, source)
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, source], check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert {f"gpuvet/{file}".replace("harness/", "") for file in files} <= set(zipfile.ZipFile(wheel).namelist())
+    shutil.rmtree(source)
+
+    # A new environment that borrows our libraries. A path entry does not run the hook of our editable install.
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    python = tmp_path / "env/bin/python"
+    subprocess.run(
+        [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel], check=True
+    )
+    (packages,) = (tmp_path / "env/lib").glob("python*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (tmp_path / "elsewhere").mkdir()
+    done = subprocess.run(
+        [tmp_path / "env/bin/gpuvet", "run", "--target", "software", "p2/streams", "-vv"],
+        cwd=tmp_path / "elsewhere",
+        env=os.environ | {"PYTHONPATH": ""},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0 and "site-packages/gpuvet/programs/p2/streams.py" in done.stdout, done.stdout
