@@ -42,6 +42,7 @@ class Worker:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         self._faulted = False
+        self._seam: Any = None  # with --inject
 
     def serve(self) -> NoReturn:
         for line in self._requests:
@@ -59,6 +60,8 @@ class Worker:
             if end["outcome"] not in ("pass", "skip") and (why := getattr(self._backend, "explanation", "")):
                 end["details"].insert(0, why)
             linux.flush_output()
+            if self._seam:
+                end["reached"], self._seam.reached = sorted(self._seam.reached), set()
             self._tell(end={**end, "used": sorted(self._device.door.used)})
             if op == "finish":
                 break
@@ -89,7 +92,7 @@ class Worker:
         if inject:
             from gpuvet.guest_runner.faults import inject as wrap
 
-            backend = wrap(inject, backend, fired=functools.cache(lambda: self._tell(fired=True)))
+            backend = self._seam = wrap(inject, backend, fired=functools.cache(lambda: self._tell(fired=True)))
         self._device = Device(Door(backend, Ring(_RING_FD), self._announce if trace else None), device)
 
     def _probe(self, attributes: list[str]) -> None:
@@ -118,6 +121,8 @@ class Worker:
         spec: program.Spec = run.gpuvet_specs[function[1]]
         self._faulted = spec.faults
         data, gpu = Data(seed, case), Gpu(self._device, _image(*image), self._say, memory, greedy)
+        if self._seam:
+            self._seam.ledger.image = gpu.image
         if spec.context:
             self._device.enter()
             if canary and "launch" in spec.after:

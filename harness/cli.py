@@ -166,6 +166,34 @@ def list_programs(
 
 
 @app.command()
+def selftest(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[FAULT]...", help="Default: all.")] = None,
+    target: TargetName = "",
+    only_list: Annotated[bool, typer.Option("--list", help="One fault a line, its name first.")] = False,
+    seed: Seed = None,
+    jobs: Annotated[int, typer.Option(min=1, max=64, help="How many processes may use the device at once.")] = 1,
+    config_file: ConfigFile = None,
+) -> None:
+    """Show that the suite catches injected faults, and raises no alarm without one."""
+    from contextlib import closing
+    from tempfile import TemporaryDirectory
+
+    from gpuvet import catalog, config, settings
+    from gpuvet.selftest import Selftest, choose, listing
+
+    faults = choose(names or [])
+    if only_list:
+        return say("\n".join(listing(faults)))
+    if not target:
+        raise UserError("selftest needs --target NAME; `--target software` needs no GPU")
+    file, seed = config.load(config_file), settings.fresh_seed() if seed is None else seed
+    where, cases = file.target(target), catalog.Catalog(file).select([str(catalog.BUILT_IN)], "standard")
+    with TemporaryDirectory() as folder, closing(Selftest(target, where, seed, jobs, Path(folder), say)) as test:
+        proven = test.prove(cases, faults, every_program=not names)
+    raise typer.Exit(0 if proven else 1)
+
+
+@app.command()
 def doctor(target: TargetName = "local", config_file: ConfigFile = None, scale: Scale = 1) -> None:
     """Say what is missing on the host and on a target."""
     from gpuvet import config

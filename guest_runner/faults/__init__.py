@@ -3,13 +3,30 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import copies, fills, launches, ordering  # noqa: F401  (importing an area registers its faults)
+from . import (  # noqa: F401  (importing an area registers its faults)
+    bringup,
+    copies,
+    errors,
+    execution,
+    fills,
+    graphs,
+    launches,
+    lifecycle,
+    memory,
+    modules,
+    ordering,
+    runtime,
+)
 from .fault import FAULTS, Fault
-from .seam import Injected
+from .seam import Seam
 
-__all__ = ["FAULTS", "Fault", "inject"]
+__all__ = ["FAULTS", "SURVEY", "Fault", "Seam", "inject"]
+
+SURVEY = "(survey)"  # in place of a fault's name: change nothing, and note which faults would fire
 
 
-def inject(name: str, backend: Any, fired: Callable[[], None]) -> Any:
+def inject(name: str, backend: Any, fired: Callable[[], None]) -> Seam:
     """`backend` with one fault in it. `fired` is called each time that the fault changes what a call does."""
-    return Injected(backend, FAULTS[name], fired)
+    if name == SURVEY:
+        return Seam(backend, FAULTS.values(), None)
+    return Seam(backend, [FAULTS[name]], fired)

@@ -3,15 +3,8 @@
 import ctypes
 from typing import Any
 
-from .fault import GIB, KIB, MIB, Call, Reply, fault
+from .fault import GIB, KIB, MIB, Call, Reply, altered, fault
 from .ledger import number
-
-
-def _clone(description: Any) -> Any:
-    """A CUDA_MEMCPY2D or 3D that may be changed."""
-    made = type(description)()
-    ctypes.memmove(made.getPtr(), description.getPtr(), 128 if type(made).__name__.endswith("2D") else 200)
-    return made
 
 
 @fault("cuMemcpyHtoD")
@@ -54,7 +47,7 @@ def device_copy_size_wraps(call: Call, dst: Any, src: Any, size: int, *stream: A
     return call.instead(dst, src, size % (1 << 32), *stream) if 1 << 32 <= size < 1 << 40 else None
 
 
-@fault("cuMemcpyHtoDAsync")
+@fault("cuMemcpyHtoDAsync", history=True)
 def upload_async_1024th_lost(call: Call, dst: Any, src: Any, size: int, stream: Any) -> Reply | None:
     """Every 1,024th asynchronous upload is lost as a ring wraps."""
     return call.succeed() if size and call.n % 1024 == 0 else None
@@ -70,9 +63,14 @@ def download_to_registered_lost(call: Call, dst: Any, src: Any, size: int) -> Re
 def pinned_upload_read_at_call(call: Call, dst: Any, src: Any, size: int, stream: Any) -> Reply | None:
     """An upload reads pinned memory when it is queued, before the download ahead of it has filled that memory."""
     block = call.ledger.block(src)
-    if block.kind != "pinned" or call.ledger.capturing or not 0 < size <= min(block.size, MIB):
+    if (
+        block.kind != "pinned"
+        or call.ledger.capturing
+        or not 0 < size <= min(block.base + block.size - number(src), MIB)
+    ):
         return None
-    return call.instead(dst, ctypes.string_at(number(src), size), size, stream)
+    early = ctypes.string_at(number(src), size)
+    return call.instead(dst, number(early), size, stream)
 
 
 @fault("cuMemcpyAsync")
@@ -84,31 +82,22 @@ def unified_copy_host_to_host_lost(call: Call, dst: Any, src: Any, size: int, st
 @fault("cuMemcpy2DAsync")
 def copy_2d_async_ignores_x_offset(call: Call, copy: Any, stream: Any) -> Reply | None:
     """An asynchronous 2D copy ignores srcXInBytes."""
-    if not copy.srcXInBytes:
-        return None
-    changed = _clone(copy)
-    changed.srcXInBytes = 0
-    return call.instead(changed, stream)
+    return call.instead(altered(copy, srcXInBytes=0), stream) if copy and copy.srcXInBytes else None
 
 
 @fault("cuMemcpy2D cuMemcpy2DUnaligned")
 def copy_2d_copies_padding(call: Call, copy: Any) -> Reply | None:
-    """A 2D copy between equal pitches is done as one run, with the padding between the rows."""
-    if copy.Height < 2 or not copy.WidthInBytes < copy.srcPitch == copy.dstPitch:
-        return None
-    changed = _clone(copy)
-    changed.Height -= 1
-    changed.WidthInBytes = copy.dstPitch - max(copy.srcXInBytes, copy.dstXInBytes)
-    if changed.WidthInBytes > copy.WidthInBytes:
-        call.instead(changed)
+    """A 2D copy between equal pitches also copies the padding between the rows."""
+    if copy and copy.Height > 1 and copy.srcPitch == copy.dstPitch:
+        width = copy.dstPitch - max(copy.srcXInBytes, copy.dstXInBytes)
+        if 0 < copy.WidthInBytes < width:
+            call.instead(altered(copy, Height=copy.Height - 1, WidthInBytes=width))
     return None
 
 
 @fault("cuMemcpy3D cuMemcpy3DAsync")
 def copy_3d_packs_slices(call: Call, copy: Any, *stream: Any) -> Reply | None:
-    """A 3D copy takes the height of the box for the height of the destination."""
-    if copy.Depth < 2 or copy.dstHeight <= copy.Height + copy.dstY:
+    """A 3D copy takes the end of the box for the height of the destination."""
+    if not copy or copy.Depth < 2 or copy.dstHeight <= copy.Height + copy.dstY:
         return None
-    changed = _clone(copy)
-    changed.dstHeight = copy.Height + copy.dstY
-    return call.instead(changed, *stream)
+    return call.instead(altered(copy, dstHeight=copy.Height + copy.dstY), *stream)

@@ -1,5 +1,6 @@
 """What a fault is: a function that sees a call, and returns a reply in the driver's place or None to let it pass."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,19 +12,32 @@ from .ledger import Ledger
 Reply = tuple[Any, ...]  # a status, then the outputs
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+_STRUCT_BYTES = {
+    "CUDA_MEMCPY2D": 128,
+    "CUDA_MEMCPY3D": 200,
+    "CUDA_MEMSET_NODE_PARAMS": 40,
+    "CUDA_TEXTURE_DESC": 104,
+    "CUmemAccessDesc": 12,
+}
+
+
+class WouldFire(Exception):
+    """Stops a fault that is only being surveyed, before it can change anything."""
 
 
 class Call:
-    """One call in flight. A fault can reach the driver only by firing, or by making the call unchanged."""
+    """One call in flight. Until a fault fires or tampers, all that it can do is to make the call unchanged."""
 
-    def __init__(self, name: str, args: tuple[Any, ...], backend: Any, ledger: Ledger) -> None:
+    def __init__(
+        self, name: str, args: tuple[Any, ...], backend: Any, ledger: Ledger, fired: Callable[[], None] | None
+    ) -> None:
         self.name = name
         self.ledger = ledger
         self.n = 0  # how many calls this fault has seen in this process, this one included
         self.state: dict[Any, Any] = {}  # the fault's own, kept from call to call
-        self.on_fire: Callable[[], None]
         self._args = args
         self._backend = backend
+        self._fired = fired
         self._reply: Reply | None = None
 
     def reply(self) -> Reply:
@@ -32,10 +46,21 @@ class Call:
             self._reply = getattr(self._backend, self.name)(*self._args)
         return self._reply
 
+    def tamper(self) -> Any:
+        """The sound driver, for a fault that must act before it can tell whether it fires."""
+        if self._fired is None:
+            raise WouldFire
+        return self._backend
+
     def fire(self) -> Any:
         """Says that behaviour changes from here on, and gives the sound driver to do it with."""
-        self.on_fire()
+        if self._fired is None:
+            raise WouldFire
+        self._fired()
         return self._backend
+
+    def returned(self, code: str) -> bool:
+        return self.reply()[0] == status(code)
 
     def instead(self, *args: Any) -> Reply:
         """Makes the call with other arguments."""
@@ -63,8 +88,12 @@ class Fault:
     silent: bool  # it returns success, and fires only on one variant, size or Nth call
     needs: tuple[str, ...] = ()  # features without which it cannot fire
     memory: int = 0  # bytes of device memory without which it cannot fire
+    history: bool = False  # it counts calls, or outlasts a case, so a process must be run whole
     stalls: bool = False  # a call never returns
+    accounting: bool = False  # it shows in cuMemGetInfo, which other processes disturb
     canary: bool = False  # results come out right, and only --canary can tell
+    jit: bool = False  # it hands the driver PTX in place of a cubin
+    native: bool = False  # it is in libcuda.c, for programs that do not pass through Python
 
 
 FAULTS: dict[str, Fault] = {}
@@ -84,3 +113,13 @@ def fault(calls: str, *, silent: bool = True, needs: str = "", **traits: Any) ->
 
 def status(code: str) -> Any:
     return getattr(driver.CUresult, f"CUDA_ERROR_{code}")
+
+
+def altered(struct: Any, **fields: Any) -> Any:
+    """A copy of a struct of the bindings with some fields changed: the caller's own must stay as it was."""
+    made = type(struct)()
+    size = next(size for name, size in _STRUCT_BYTES.items() if isinstance(struct, getattr(driver, name)))
+    ctypes.memmove(made.getPtr(), struct.getPtr(), size)
+    for name, value in fields.items():
+        setattr(made, name, value)
+    return made

@@ -53,5 +53,5 @@ def fill_count_is_signed(call: Call, dst: Any, value: int, count: int, *stream: 
 @fault("cuMemsetD32Async")
 def fill_32_async_on_default_stream(call: Call, dst: Any, value: int, count: int, stream: Any) -> Reply | None:
     """An asynchronous 32-bit fill goes to the default stream, whichever it was given."""
-    non_blocking = call.ledger.flags.get(number(stream)) == 1
+    non_blocking = number(stream) in call.ledger.non_blocking
     return call.instead(dst, value, count, 0) if count and non_blocking and not call.ledger.capturing else None

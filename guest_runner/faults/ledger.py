@@ -1,9 +1,12 @@
 """What a driver knows of the memory, streams and events that it handed out, so that a fault can pick one variant."""
 
+import bisect
 import ctypes
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from ..kernels import Image
 
 _KINDS = {
     "cuMemAlloc": "device",
@@ -14,9 +17,10 @@ _KINDS = {
     "cuMemAllocHost": "pinned",
 }
 _FREES = ("cuMemFree", "cuMemFreeAsync", "cuMemFreeHost", "cuMemHostUnregister")
-_CREATES = ("cuStreamCreate", "cuStreamCreateWithPriority", "cuEventCreate")
+_CREATES = ("cuStreamCreate", "cuStreamCreateWithPriority")
 _LOOKUPS = ("cuModuleGetFunction", "cuLibraryGetKernel")
-WATCHED = {*_KINDS, *_FREES, *_CREATES, *_LOOKUPS, "cuMemHostRegister", "cuStreamBeginCapture", "cuStreamEndCapture"}
+_OTHERS = ("cuMemHostRegister", "cuStreamDestroy", "cuEventCreate", "cuStreamBeginCapture", "cuStreamEndCapture")
+WATCHED = {*_KINDS, *_FREES, *_CREATES, *_LOOKUPS, *_OTHERS}
 
 
 class Block(NamedTuple):
@@ -28,16 +32,19 @@ class Block(NamedTuple):
 def number(value: Any) -> int:
     """A handle or a pointer, in any form that the bindings take."""
     if isinstance(value, (bytes, bytearray, memoryview, ctypes.Array)):
-        return np.frombuffer(value, np.uint8).ctypes.data
+        return np.frombuffer(memoryview(value), np.uint8).ctypes.data
     return int(getattr(value, "value", value) or 0)
 
 
 class Ledger:
     def __init__(self) -> None:
-        self.blocks: dict[int, Block] = {}
-        self.flags: dict[int, int] = {}  # of each stream and event
+        self.blocks: dict[int, Block] = {}  # by base, oldest first
+        self.event_flags: dict[int, int] = {}
         self.names: dict[int, bytes] = {}  # of each kernel
         self.capturing = False
+        self.non_blocking: set[int] = set()  # the live streams of that kind
+        self.image: Image | None = None  # of the program that is running
+        self._bases: list[int] = []  # sorted
 
     def note(self, name: str, args: tuple[Any, ...], reply: tuple[Any, ...]) -> None:
         if name == "cuStreamEndCapture":
@@ -45,13 +52,19 @@ class Ledger:
         if reply[0]:
             return
         if name in _KINDS:
-            self.blocks[number(reply[1])] = Block(_KINDS[name], number(reply[1]), args[0])
+            self._add(Block(_KINDS[name], number(reply[1]), args[0]))
         elif name == "cuMemHostRegister":
-            self.blocks[number(args[0])] = Block("registered", number(args[0]), args[1])
+            self._add(Block("registered", number(args[0]), args[1]))
         elif name in _FREES:
-            self.blocks.pop(number(args[0]), None)
+            if block := self.blocks.pop(number(args[0]), None):
+                self._bases.remove(block.base)
         elif name in _CREATES:
-            self.flags[number(reply[1])] = int(args[0])
+            if int(args[0]) == 1:
+                self.non_blocking.add(number(reply[1]))
+        elif name == "cuStreamDestroy":
+            self.non_blocking.discard(number(args[0]))
+        elif name == "cuEventCreate":
+            self.event_flags[number(reply[1])] = int(args[0])
         elif name in _LOOKUPS:
             self.names[number(reply[1])] = args[1]
         elif name == "cuStreamBeginCapture":
@@ -60,12 +73,21 @@ class Ledger:
     def block(self, pointer: Any) -> Block:
         """The allocation that holds the address. Any other memory, pageable for the most part, has the kind ""."""
         address = number(pointer)
-        if address in self.blocks:
-            return self.blocks[address]
-        for block in reversed(list(self.blocks.values())):
-            if block.base <= address < block.base + block.size:
+        after = bisect.bisect_right(self._bases, address)
+        for base in self._bases[after - 1 : after]:
+            if (block := self.blocks.get(base)) and address < base + block.size:
                 return block
         return Block("", address, 0)
 
     def kind(self, pointer: Any) -> str:
         return self.block(pointer).kind
+
+    def parameter_sizes(self, function: Any) -> list[int]:
+        """Empty if the kernel is not known."""
+        name = self.names.get(number(function), b"").decode()
+        return [param.size for param in self.image.signatures.get(name, [])] if self.image else []
+
+    def _add(self, block: Block) -> None:
+        if not self.blocks.pop(block.base, None):
+            bisect.insort(self._bases, block.base)
+        self.blocks[block.base] = block

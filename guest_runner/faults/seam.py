@@ -1,37 +1,53 @@
-"""Stands between the door and the driver, and shows a fault the calls that it wraps."""
+"""Stands between the door and the driver, and shows faults the calls that they wrap."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from .fault import Call, Fault, Reply
+from .fault import Call, Fault, Reply, WouldFire
 from .ledger import WATCHED, Ledger
 
 
-class Injected:
-    """Shaped like its backend: a call that the backend lacks is lacking here too."""
+class _Planted:
+    """A fault in one process."""
 
-    def __init__(self, backend: Any, fault: Fault, fired: Callable[[], None]) -> None:
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+        self.count = itertools.count(1)
+        self.state: dict[Any, Any] = {}
+
+
+class Seam:
+    """Shaped like its backend: a call that the backend lacks is lacking here too.
+
+    Without `fired` it is a survey: every call is made unchanged, and `reached` gathers the faults that would fire.
+    """
+
+    def __init__(self, backend: Any, faults: Iterable[Fault], fired: Callable[[], None] | None) -> None:
+        self.ledger = Ledger()
+        self.reached: set[str] = set()
         self._backend = backend
-        self._fault = fault
+        self._planted = [_Planted(fault) for fault in faults if not fault.native]
         self._fired = fired
-        self._ledger = Ledger()
-        self._count = itertools.count(1)
-        self._state: dict[Any, Any] = {}
 
     def __getattr__(self, name: str) -> Any:
         real = getattr(self._backend, name)
-        if name not in self._fault.calls and name not in WATCHED:
+        concerned = [planted for planted in self._planted if name in planted.fault.calls]
+        if not concerned and name not in WATCHED:
             return real
 
         def wrapped(*args: Any) -> Reply:
-            call, reply = Call(name, args, self._backend, self._ledger), None
-            if name in self._fault.calls:
-                call.n, call.state, call.on_fire = next(self._count), self._state, self._fired
-                reply = self._fault.act(call, *args)
-            reply = reply or call.reply()
+            call, reply = Call(name, args, self._backend, self.ledger, self._fired), None
+            for planted in concerned:
+                call.n, call.state = next(planted.count), planted.state
+                try:
+                    reply = planted.fault.act(call, *args)
+                except WouldFire:
+                    self.reached.add(planted.fault.name)
+            if reply is None or self._fired is None:
+                reply = call.reply()
             if name in WATCHED:
-                self._ledger.note(name, args, reply)
+                self.ledger.note(name, args, reply)
             return reply
 
         setattr(self, name, wrapped)
