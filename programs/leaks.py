@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gpuvet import Gpu, Skip
 
-_ROUNDS = 40
+ROUNDS = 40
 _STEADY = 3  # rounds in a row that lose nothing: no leak
 _LOSING = 8  # rounds that lose memory, with no sign of a neighbour among them: a leak
 
@@ -15,7 +15,7 @@ def leak(gpu: Gpu, cycle: Callable[[], object]) -> str:
     cycle()  # a driver may keep caches from the first time
     steady = 0
     losses: list[int] = []
-    for _ in range(_ROUNDS):
+    for _ in range(ROUNDS):
         before, start = gpu.cu.cuMemGetInfo()[0], time.perf_counter()
         cycle()
         after = gpu.cu.cuMemGetInfo()[0]
