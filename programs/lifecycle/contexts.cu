@@ -1,0 +1,2 @@
+#include "faulting.cuh"
+#include "step.cuh"

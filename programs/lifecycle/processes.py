@@ -1,0 +1,142 @@
+"""Memory and events shared between processes, and processes that end with work in flight."""
+
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+from cuda.bindings import driver
+
+from gpuvet import Data, Gpu, program
+from gpuvet.oracles.lifecycle import processes as oracle
+from gpuvet.oracles.lifecycle.contexts import N
+from gpuvet.programs.leaks import ROUNDS, leak
+from gpuvet.programs.lifecycle.peer import Peer, Script
+from gpuvet.programs.lifecycle.work import enter_primary, get, put, stepped
+
+_HANDLE_BYTES = 64
+_STALL_NANOSECONDS = 30_000_000  # longer than a message and a time slice take
+_SHARED_EVENT = int(driver.CUevent_flags.CU_EVENT_INTERPROCESS) | int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+_ANY_PEER = int(driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+_LEFT_BEHIND = 32 << 20
+
+
+def _packed(handle: Any) -> bytes:
+    return ctypes.string_at(handle.getPtr(), _HANDLE_BYTES)
+
+
+def _unpacked(handle: Any, packed: bytes) -> Any:
+    ctypes.memmove(handle.getPtr(), packed, _HANDLE_BYTES)
+    return handle
+
+
+def _get_busy(gpu: Gpu) -> None:
+    """Leaves a running kernel, and copies and a kernel queued behind it."""
+    x, host, stream, kernels = gpu.alloc(N), gpu.pinned(N), gpu.stream(), gpu.kernels
+    gpu.sync()
+    kernels.gpuvet_stall.grid(1, 1, stream=stream)(_STALL_NANOSECONDS)
+    gpu.cu.cuMemcpyHtoDAsync(x, host, x.nbytes, stream)
+    kernels.step.cover(N, stream=stream)(x, x, 0, N)
+    gpu.cu.cuMemcpyDtoHAsync(host, x, x.nbytes, stream)
+    gpu.code.cuStreamQuery(stream)  # a driver that batches its work sends it now
+
+
+def _next_process(gpu: Gpu, data: Data) -> Any:
+    """This one has not called the driver yet."""
+    enter_primary(gpu)
+    return get(gpu, stepped(gpu, data.bits("next", N), 9))
+
+
+def _exporter(gpu: Gpu, data: Data) -> Script:
+    enter_primary(gpu)
+    # Small ones, which a driver may cut from one block: each handle must still lead to its own.
+    first, second = (put(gpu, values) for values in data.bits("x", (2, N)))
+    event, kernels = gpu.event(_SHARED_EVENT), gpu.kernels
+    gpu.sync()
+    handles = gpu.cu.cuIpcGetMemHandle(first), gpu.cu.cuIpcGetMemHandle(second), gpu.cu.cuIpcGetEventHandle(event)
+    yield [*map(_packed, handles)]
+    kernels.gpuvet_stall.grid(1, 1)(_STALL_NANOSECONDS)
+    kernels.step.cover(N)(second, second, 1, N)
+    gpu.cu.cuEventRecord(event, 0)
+    yield None
+    yield get(gpu, first), get(gpu, second)
+    _get_busy(gpu)
+    yield None
+
+
+def _importer(gpu: Gpu) -> Script:
+    def open_memory(packed: bytes) -> int:
+        return gpu.cu.cuIpcOpenMemHandle(_unpacked(driver.CUipcMemHandle(), packed), _ANY_PEER)
+
+    enter_primary(gpu)
+    step = gpu.kernels.step
+    handles = yield None
+    first, second = map(open_memory, handles[:2])
+    event = gpu.cu.cuIpcOpenEventHandle(_unpacked(driver.CUipcEventHandle(), handles[2]))
+    yield get(gpu, first), get(gpu, second)
+    gpu.cu.cuStreamWaitEvent(0, event, 0)
+    step.cover(N)(second, second, 2, N)
+    yield get(gpu, second)
+    gpu.cu.cuEventDestroy(event)
+    gpu.cu.cuIpcCloseMemHandle(first)
+    gpu.cu.cuIpcCloseMemHandle(second)
+    again = open_memory(handles[1])
+    yield get(gpu, again)
+    _get_busy(gpu)
+    yield None
+
+
+def _quitter(gpu: Gpu) -> Script:
+    yield None
+    enter_primary(gpu)
+    gpu.alloc(_LEFT_BEHIND // 4)
+    _get_busy(gpu)
+    yield None
+
+
+def _abandon(peer: Peer, by: str) -> None:
+    peer.ask()
+    peer.exit() if by == "exit" else peer.kill()
+
+
+# faults=True, since the kernel may log an Xid as it takes a killed process off the device.
+@program(oracle=oracle.shared, needs=["ipc", "unified_addressing"], fresh=True, context=False, faults=True)
+def shared(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """Two processes share memory, in the order of a shared event; one is killed and one exits busy; a third works."""
+    exporter, importer = Peer(gpu, "exporter", _exporter(gpu, data)), Peer(gpu, "importer", _importer(gpu))
+    handles = exporter.hear()
+    importer.hear()
+    yield from importer.ask(handles)
+    exporter.ask()
+    yield importer.ask()
+    yield importer.ask()
+    yield from exporter.ask()
+    _abandon(importer, "kill")
+    _abandon(exporter, "exit")
+    yield _next_process(gpu, data)
+
+
+@program(oracle=oracle.abandoned, cases={"by": ["exit", "kill"]}, level="full", fresh=True, context=False, faults=True)
+def abandoned(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
+    """A process ends with work in flight, and the next one works."""
+    peer = Peer(gpu, "busy process", _quitter(gpu))
+    peer.hear()
+    _abandon(peer, by)
+    yield _next_process(gpu, data)
+
+
+@program(
+    oracle=oracle.reclaimed,
+    cases={"by": ["exit", "kill"]},
+    level="full",
+    needs=["libcuda"],
+    fresh=True,
+    context=False,
+    faults=True,
+)
+def reclaimed(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
+    """The memory of a process that ends with work in flight becomes free again."""
+    waiting = [Peer(gpu, "busy process", _quitter(gpu)) for _ in range(ROUNDS + 1)]  # none can be forked later
+    for peer in waiting:
+        peer.hear()
+    enter_primary(gpu)
+    yield leak(gpu, lambda: _abandon(waiting.pop(), by))

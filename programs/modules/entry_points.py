@@ -1,0 +1,136 @@
+"""Real work through functions found by dlsym and by cuGetProcAddress, for both kinds of default stream."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from gpuvet import Data, Gpu, program
+from gpuvet.guest_runner.buffers import poisoned
+from gpuvet.guest_runner.errors import CallFailed, Wrong
+from gpuvet.oracles.data import Array
+from gpuvet.oracles.modules import entry_points as oracle
+from gpuvet.oracles.modules.entry_points import FILLED, N
+from gpuvet.programs.modules.routes import LEGACY, PER_THREAD, Route
+
+_FINDERS = ["dlsym", "cuGetProcAddress_v2"]
+_ROUTES = {"by": [*_FINDERS, "cuGetProcAddress"], "default": ["legacy", "per_thread"]}
+_BYTES = 4 * N
+_BLOCKS = -(-N // 256)
+_POLL_SECONDS = 30
+
+
+def _work(gpu: Gpu, route: Route, result: Array, source: Array, memory: list[Any], queued: bool) -> None:
+    """Every direction of copy, every width of fill and both launches, in one chain on stream 0."""
+
+    def call(name: str, *args: Any) -> None:
+        getattr(route, f"{name}Async")(*args, 0) if queued else getattr(route, name)(*args)
+
+    a, b, c, d = memory
+    step = gpu.kernels.step
+    first, second = step.arguments(b, a, 1, N), step.arguments(b, d, 2, N)
+    third, rows = _BYTES // 3, driver.CUDA_MEMCPY2D()
+    rows.srcMemoryType, rows.srcHost = driver.CUmemorytype.CU_MEMORYTYPE_HOST, source.ctypes.data + third
+    rows.dstMemoryType, rows.dstDevice = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE, a + third
+    rows.WidthInBytes, rows.srcPitch, rows.dstPitch, rows.Height = third, third, third, 2
+    call("cuMemcpyHtoD", a, source, third)
+    call("cuMemcpy2D", rows.getPtr())
+    route.cuLaunchKernel(step.handle, _BLOCKS, 1, 1, 256, 1, 1, 0, 0, first.address, 0)
+    call("cuMemcpyDtoD", c, b, _BYTES)
+    call("cuMemsetD8", c, 0x11, 4 * FILLED)
+    call("cuMemsetD16", c + 4 * FILLED, 0x2233, 2 * FILLED)
+    call("cuMemsetD32", c + 8 * FILLED, 0x44556677, FILLED)
+    call("cuMemcpy", d, c, _BYTES)
+    shape = driver.CUlaunchConfig()
+    shape.gridDimX, shape.gridDimY, shape.gridDimZ = _BLOCKS, 1, 1
+    shape.blockDimX, shape.blockDimY, shape.blockDimZ = 256, 1, 1
+    route.cuLaunchKernelEx(shape.getPtr(), step.handle, second.address, 0)
+    call("cuMemcpyDtoH", result, b, _BYTES)
+
+
+def _pinned(gpu: Gpu, values: Array) -> Array:
+    array = gpu.pinned(values.size)
+    array[:] = values
+    return array
+
+
+@program(oracle=oracle.blocking, cases=_ROUTES, needs=["libcuda", "unified_addressing"])
+def blocking(gpu: Gpu, data: Data, by: str, default: str) -> Iterator[Any]:
+    """Allocation, the blocking copies and fills, and launches work, and outputs have their 64 bits."""
+    route, outputs, result = Route(gpu, by, default), poisoned(4, np.uint64), poisoned(N, np.uint32)
+    for index in range(4):
+        route.cuMemAlloc(outputs[index:], _BYTES)
+    memory = outputs.tolist()
+    for address in memory:
+        gpu.defer(route.cuMemFree, address)
+    _work(gpu, route, result, data.bits("x", N), memory, queued=False)
+    yield result
+    outputs = poisoned(3, np.uint64)
+    route.cuMemGetAddressRange(outputs, outputs[1:], memory[0] + 8)
+    yield tuple(outputs[:2].tolist()) == gpu.cu.cuMemGetAddressRange(memory[0])
+    route.cuDeviceTotalMem(outputs[2:], gpu.device)
+    yield int(outputs[2]) == gpu.cu.cuDeviceTotalMem(gpu.device)
+
+
+def _poll(route: Route) -> None:
+    deadline = time.monotonic() + _POLL_SECONDS
+    while (status := route.code("cuStreamQuery", 0)) == "CUDA_ERROR_NOT_READY":
+        if time.monotonic() > deadline:
+            raise Wrong(f"cuStreamQuery still says CUDA_ERROR_NOT_READY after {_POLL_SECONDS} s")
+    if status != "CUDA_SUCCESS":
+        raise CallFailed(f"cuStreamQuery returned {status}")
+
+
+@program(oracle=oracle.queued, cases=_ROUTES, needs=["libcuda", "unified_addressing"])
+def queued(gpu: Gpu, data: Data, by: str, default: str) -> Iterator[Any]:
+    """The Async variants keep their order on the default stream, and each way to wait for that stream holds."""
+    route, producer, ready, done = Route(gpu, by, default), gpu.stream(), gpu.event(), gpu.event()
+    x = gpu.upload(data.bits("x", N))
+    for wait in ("cuStreamSynchronize", "cuStreamQuery", "cuEventRecord"):
+        source, result, memory = gpu.pinned(N), gpu.pinned(N), [gpu.alloc(N).ptr for _ in range(4)]
+        gpu.sync()
+        gpu.stall(producer, calls=30)
+        gpu.cu.cuMemcpyDtoHAsync(source, x, _BYTES, producer)
+        gpu.cu.cuEventRecord(ready, producer)
+        route.cuStreamWaitEvent(0, ready, 0)
+        _work(gpu, route, result, source, memory, queued=True)
+        if wait == "cuStreamSynchronize":
+            route.cuStreamSynchronize(0)
+        elif wait == "cuStreamQuery":
+            _poll(route)
+        else:
+            route.cuEventRecord(done, 0)
+            gpu.cu.cuEventSynchronize(done)
+        yield result.copy()
+
+
+@program(oracle=oracle.captured, cases={"by": _FINDERS}, needs=["libcuda", "unified_addressing", "graphs"])
+def captured(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
+    """To the per-thread variants stream 0 is this thread's stream: a capture of that stream takes all of their work."""
+    route, source, result = Route(gpu, by, "per_thread"), _pinned(gpu, data.bits("x", N)), gpu.pinned(N)
+    memory, stream = [gpu.alloc(N).ptr for _ in range(4)], driver.CUstream(PER_THREAD)
+    gpu.kernels.step.cover(1)(0, 0, 0, 0)  # loaded before the capture
+    gpu.sync()
+    gpu.cu.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+    _work(gpu, route, result, source, memory, queued=True)
+    graph = gpu.cu.cuStreamEndCapture(stream)
+    gpu.defer(gpu.cu.cuGraphDestroy, graph)
+    gpu.sync()
+    yield np.array_equal(result, poisoned(N, np.uint32))
+    executable = gpu.cu.cuGraphInstantiate(graph, 0)
+    gpu.defer(gpu.cu.cuGraphExecDestroy, executable)
+    route.cuGraphLaunch(executable, 0)
+    gpu.cu.cuStreamSynchronize(stream)
+    yield result
+
+
+@program(oracle=oracle.not_found, cases={"why": ["unknown", "too_new"]}, needs=["libcuda"])
+def not_found(gpu: Gpu, data: Data, why: str) -> Iterator[Any]:
+    """cuGetProcAddress gives no pointer for an unknown name or one newer than the version asked, and says which."""
+    name = "cuNoSuchFunction" if why == "unknown" else "cuMemAllocAsync"  # which came with CUDA 11.2
+    status, pointer, search = Route(gpu, "cuGetProcAddress_v2").look_up(name, 11000, LEGACY)
+    yield status
+    yield pointer
+    yield {0: "SUCCESS", 1: "SYMBOL_NOT_FOUND", 2: "VERSION_NOT_SUFFICIENT"}.get(search, search)
