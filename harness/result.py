@@ -80,6 +80,7 @@ class Result(Struct, omit_defaults=True):
     metrics: dict[str, Metric] = {}
     damage: Damage | None = None
     seconds: float = 0
+    processes: int = 0  # how many were started for it
     reproduce: str = ""
     fired: bool = False  # whether the injected fault took effect
     verdict: Verdict = "ok"

@@ -173,7 +173,7 @@ class Runner:
         return judge.native(self._process, hung, expected, entry.skip_code)
 
     def _supervise(self, result: Result, attempt: Callable[[], Judgement]) -> Result:
-        session, start = self.session, time.monotonic()
+        session, start, processes = self.session, time.monotonic(), self.processes
         followed = Followed([*session.transport.logs, *session.target.follow])
         try:
             judgement = attempt()
@@ -193,7 +193,7 @@ class Runner:
         if result.failed and result.outcome != "blocked":
             self._add_followed(result, followed.read())
         self._suspect |= result.outcome in ("hang", "crash", "lost")
-        result.seconds = round(time.monotonic() - start, 4)
+        result.seconds, result.processes = round(time.monotonic() - start, 4), self.processes - processes
         return printable(result)
 
     def _lost(self, error: Lost) -> Judgement:

@@ -1,11 +1,11 @@
 """Emitting expectations, running against them, and judging saved logs."""
 
 import pytest
-from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy import case, toy
 
+from conftest import ROOT
 from gpuvet.expectations import Expectations, check
 from gpuvet.oracles import transcript
 

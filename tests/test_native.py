@@ -2,6 +2,7 @@
 
 import pytest
 import stub_driver
+
 from conftest import need
 
 # It calls no CUDA function, so that it runs beside a stub driver.

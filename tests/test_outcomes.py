@@ -4,8 +4,9 @@ import shlex
 import xml.etree.ElementTree as ET
 
 import pytest
-from conftest import Project
 from toy import case, junit_cases, toy
+
+from conftest import Project
 
 pytestmark = pytest.mark.xdist_group("outcomes")
 WAYS = {

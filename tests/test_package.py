@@ -9,9 +9,9 @@ import sysconfig
 import zipfile
 
 import pytest
-from conftest import ROOT
 
 import gpuvet
+from conftest import ROOT
 
 BELOW = {
     "programs": {"programs", "guest_runner", "oracles"},

@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT
 from toy import case, toy
 
+from conftest import ROOT
 from gpuvet import catalog, config
 from gpuvet.compiler import Nvrtc
 
