@@ -11,6 +11,7 @@ from pathlib import Path
 from gpuvet import config, programs
 from gpuvet.cases import Case, NativeCase, Program, PythonCase
 from gpuvet.errors import UserError
+from gpuvet.fuzz import cases as fuzz
 from gpuvet.guest_runner.program import LEVELS, load, specs
 
 BUILT_IN = Path(programs.__path__[0]).resolve()
@@ -82,6 +83,8 @@ class Catalog:
                 self._loaded[path] = list(_python(path, self._config.path.parent.resolve()))
             elif path.suffix == ".cu" and _HAS_MAIN.search(text := _read(path)):
                 self._loaded[path] = [_native(path, text)]
+            elif path.suffix.lower() == fuzz.SUFFIX:
+                self._loaded[path] = [fuzz.regression(program_id(path), path)]
         return self._loaded[path]
 
 

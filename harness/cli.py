@@ -194,6 +194,28 @@ def selftest(
 
 
 @app.command()
+def fuzz(
+    target: TargetName,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to look for a failure.")] = 60,
+    seed: Seed = None,
+    inject: Annotated[str | None, typer.Option(metavar="FAULT", help="Put a known fault in the driver.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new one in gpuvet-runs.")] = None,
+    replay: Annotated[Path | None, typer.Option(metavar="FILE", help="Run a saved case, and write it as C.")] = None,
+    failures: Annotated[int, typer.Option(min=1, help="Stop at this many failures.")] = 1,
+    shrink_seconds: Annotated[float, typer.Option(min=0, help="How long to shrink each failure.")] = 120,
+    config_file: ConfigFile = None,
+    scale: Scale = 1,
+) -> None:
+    """Run random sequences of calls against a model, and shrink a failure to a few calls."""
+    from gpuvet.fuzz import command
+    from gpuvet.fuzz.campaign import Limits
+    from gpuvet.settings import Settings
+
+    settings = Settings(inject=inject, timeout_scale=scale, config=config_file)
+    raise typer.Exit(command.run(target, settings, seed, out, replay, Limits(seconds, failures, shrink_seconds), say))
+
+
+@app.command()
 def doctor(target: TargetName = "local", config_file: ConfigFile = None, scale: Scale = 1) -> None:
     """Say what is missing on the host and on a target."""
     from gpuvet import config

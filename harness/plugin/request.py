@@ -96,6 +96,8 @@ def _absolute(arg: str) -> str:
 
 
 def _resumed(given: dict[str, Any], earlier: journal.Run) -> dict[str, Any]:
+    if "fuzz" in earlier.begin.options:
+        raise UserError(f"{earlier.folder} is a fuzz run, which cannot be resumed: start another with `gpuvet fuzz`")
     kept = {"level": "standard", **earlier.begin.options}
     for name in _FIXED:
         if name in given and given[name] != kept.get(name):

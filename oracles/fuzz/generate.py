@@ -32,6 +32,8 @@ class _Generator:
         self.graphs = "graphs" in features and draw.chance(0.5)
         self.streams, self.events = [0], list[int]()
         self.stream = 0
+        self.care = draw.one((0.1, 1, 1))  # how often bytes are read before they are overwritten; each read is a wait
+        self.unread: dict[int, list[tuple[int, int]]] = {}
         self.by_kinds: dict[frozenset[str], list[int]] = {}
 
     def sequence(self) -> list[Step]:
@@ -41,7 +43,7 @@ class _Generator:
             self.new_event()
         for name in ("cuMemAlloc", "malloc", *(draw.one(self.allocators) for _ in range(3))):
             self.new_buffer(name)
-        moves = [(self.read_something, 50), (self.hand_over, 4), (self.renew_buffer, draw.one((2, 2, 20)))]
+        moves = [(self.read_something, 20), (self.hand_over, 4), (self.renew_buffer, draw.one((2, 2, 20)))]
         moves += [(self.renew_handle, 4), (self.capture, 6 * self.graphs), (self.replay, 30 * self.graphs)]
         rare = [move for move, thousandths in moves for _ in range(thousandths)]
         self.hand_over()
@@ -49,9 +51,9 @@ class _Generator:
             if (place := draw.below(1000)) < len(rare):
                 rare[place]()
             else:
-                self.add(self.draw_work(draw.one(self.work)))
-        for number, memory in list(self.rules.buffers.items()):
-            self.read(number, 0, memory.size)
+                self.add_work(self.draw_work(draw.one(self.work)))
+        for number in self.rules.buffers:
+            self.read_whole(number)
         return self.steps + self.rules.closing()
 
     def add(self, step: Step | None) -> bool:
@@ -67,6 +69,16 @@ class _Generator:
                 self.steps.append(step)
                 return True
         return False
+
+    def add_work(self, step: Step | None) -> None:
+        """A fault that fires once must not be painted over, so what the step would hide is read first."""
+        if step:
+            start, end = step.dst_at, step.dst_at + span(step, step.dst_pitch)
+            hides = any(start <= low and high <= end for low, high in self.unread.get(step.dst, ()))
+            if hides and step.call not in ("stir", "mix") and self.draw.chance(self.care):
+                self.read_whole(step.dst)
+            if self.add(step):
+                self.unread.setdefault(step.dst, []).append((start, end))
 
     def separate(self, race: Race, stream: int) -> None:
         if race.stream not in self.streams:
@@ -100,7 +112,8 @@ class _Generator:
             self.stream = draw.one(self.streams)
         stream, unit = self.stream if "stream" in call.fields else 0, call.unit
         dst = self.buffer(call.dst)
-        src = self.buffer(DEVICE if call.kind == "copy" and buffers[dst].kind in HOST else call.src) if call.src else 0
+        from_device = buffers[dst].kind in HOST and "rows" in call.fields
+        src = self.buffer(DEVICE if from_device else call.src) if call.src else 0
         dst_room = buffers[dst].size
         src_room = buffers[src].size if src else dst_room
         room = min(dst_room, src_room) // unit // (2 if dst == src else 1)
@@ -139,14 +152,19 @@ class _Generator:
         if buffers[buffer].kind not in HOST_REACH:
             landing = self.buffer(HOST)
             landing = landing if buffers[landing].size >= size else self.by_kinds[HOST][0]
+            if landing in self.unread:
+                self.read_whole(landing)
             name = self.draw.one(("cuMemcpyDtoH", "cuMemcpyDtoHAsync"))
             self.add(Step(name, landing, 0, buffer, at, size, stream=self.stream if "Async" in name else 0))
             buffer, at = landing, 0
         self.add(Step("check", src=buffer, src_at=at, size=size))
 
     def read_something(self) -> None:
-        number = self.buffer(DEVICE | HOST)
-        self.read(number, 0, self.rules.buffers[number].size)
+        self.read_whole(self.buffer(DEVICE | HOST))
+
+    def read_whole(self, buffer: int) -> None:
+        self.unread.pop(buffer, None)
+        self.read(buffer, 0, self.rules.buffers[buffer].size)
 
     def hand_over(self) -> None:
         """Holds a writer back and uses its bytes elsewhere, so that ordering that is lost shows every time."""
@@ -177,8 +195,8 @@ class _Generator:
 
     def renew_buffer(self) -> None:
         number, memory = self.draw.one(list(self.rules.buffers.items())[2:])
-        if self.draw.chance(0.5):
-            self.read(number, 0, memory.size)
+        if number in self.unread and self.draw.chance(self.care):
+            self.read_whole(number)
         queued = memory.kind == "pooled" and self.draw.chance(0.8)
         for step in [Step("cuMemFreeAsync", number, stream=self.stream)] if queued else self.rules.release(number):
             self.add(step)

@@ -39,6 +39,7 @@ class Rules:
         self.executables: dict[int, Graph] = {}
         self.order = Order()
         self.capture: Graph | None = None
+        self._repeats = False
         self._methods = {name: getattr(self, "_" + call.kind) for name, call in CALLS.items()}
 
     def apply(self, step: Step) -> None:
@@ -104,6 +105,10 @@ class Rules:
             graph.touches += touches
             graph.uses |= used
 
+    def _repeat(self, step: Step, call: Call) -> None:
+        require(step.value and not self._repeats, "a sequence may have one `repeat`, with a value above 0")
+        self._repeats = True
+
     def _allocate(self, step: Step, call: Call) -> None:
         size = step.size * step.rows
         require(step.dst and step.dst not in self.buffers, "dst must be a new buffer's number")
@@ -138,12 +143,14 @@ class Rules:
     def _copy(self, step: Step, call: Call) -> None:
         touches = self._touches(step, call)
         dst, src = self.buffers[step.dst].kind, self.buffers[step.src].kind
-        require(dst in DEVICE or src in DEVICE, "it copies from host to host")
         if step.call in ("cuMemcpy2D", "cuMemcpy2DAsync"):
             require(dst in HOST or src in HOST, "within the device, this call may refuse a pitch")
-        if not self.capture and "pageable" in (dst, src):  # the driver may get at it during the call, or later
+        if dst in HOST and src in HOST:  # the driver may do it during the call, or in the stream's order
+            require(step.call in ("cuMemcpy", "cuMemcpyAsync") and not self.capture, "it copies from host to host")
+            self.order.require_ordered(touches, None)
+        elif not self.capture and "pageable" in (dst, src):  # and so for its part in pageable memory
             self.order.require_ordered(touches[:1] if dst == "pageable" else touches[1:], None)
-        blocks = "stream" not in call.fields and "managed" not in (dst, src)
+        blocks = "stream" not in call.fields and "managed" not in (dst, src) and (dst in HOST) != (src in HOST)
         if blocks and src in HOST:  # it returns when the source has been read, maybe before the data has arrived
             require(not self.capture, "it cannot be done during a capture")
             self.order.require_ordered(touches, 0)

@@ -1,6 +1,6 @@
 """What a sequence is made of: steps, the calls that they name, and the bytes that each touches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 MAX_SIZE = 8 << 20  # of one buffer
@@ -74,6 +74,7 @@ CALLS = {
     "cuMemFree": Call("free", ("dst",), DEVICE),
     "cuMemFreeAsync": Call("free", ("dst", "stream"), frozenset({"pooled"})),
     "cuMemFreeHost": Call("free", ("dst",), frozenset({"pinned"})),
+    "repeat": Call("repeat", ("value",)),  # all the steps after it, that many times
     "write": Call("write", _WRITE, HOST_REACH),
     "check": Call("check", _fields("src src_at size"), src=HOST_REACH),
     **_with_async("cuMemcpyHtoD", Call("copy", _COPY, DEVICE, HOST)),
@@ -125,6 +126,14 @@ _BY_HOST = {name for name in CALLS if not driver_call(name)}
 
 def count_calls(steps: Iterable[Step]) -> int:
     return sum(step.call not in _BY_HOST for step in steps)
+
+
+def unrolled(steps: Sequence[Step], most: int = MAX_STEPS) -> list[Step]:
+    """With the steps after a `repeat` written out, at most `most` times."""
+    for index, step in enumerate(steps):
+        if step.call == "repeat":
+            return [*steps[: index + 1], *list(steps[index + 1 :]) * min(step.value, most)]
+    return list(steps)
 
 
 def needs(steps: Iterable[Step]) -> tuple[str, ...]:

@@ -62,6 +62,9 @@ class Executor:
             args = (*args, self._streams[step.stream])
         return self._gpu.door.checked(step.call, args, self._label)
 
+    def _repeat(self, step: Step, call: Call) -> None:
+        """The sequence comes unrolled."""
+
     def _allocate(self, step: Step, call: Call) -> None:
         if step.call == "malloc":
             pointer = _libc.aligned_alloc(4096, (step.size + 4095) & -4096)

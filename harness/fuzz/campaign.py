@@ -1,0 +1,159 @@
+"""Runs sequence after sequence. In the journal, each process is one case."""
+
+import functools
+import itertools
+import shlex
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuvet import journal
+from gpuvet.files import write_text
+from gpuvet.fuzz import cases, export
+from gpuvet.fuzz.edits import Steps
+from gpuvet.fuzz.triage import Finding, Triage
+from gpuvet.oracles.data import Data
+from gpuvet.oracles.fuzz import saved
+from gpuvet.oracles.fuzz.generate import generate
+from gpuvet.oracles.fuzz.steps import Step, count_calls
+from gpuvet.reports import text
+from gpuvet.result import DRIVER_FAULTS, Key, Metric, Result
+from gpuvet.runner import Runner
+
+# The steps that each process lives for, in turn. Short lives give a fault in the Nth call more chances to be seen.
+_LIVES = [50_000, 50_000, 100_000, 50_000, 50_000, 100_000, 200_000, 800_000]
+_SHOWN_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    failures: int
+    shrink_seconds: float
+
+
+class Campaign:
+    def __init__(self, runner: Runner, writer: journal.Writer, say: Callable[[str], None]) -> None:
+        self._runner, self._writer, self._say = runner, writer, say
+        self._seed, self._folder = writer.run.begin.seed, writer.run.folder
+        features = [name for name, offered in runner.facts.features.items() if offered]
+        data = Data(self._seed, "fuzz")
+        self._sequence = functools.lru_cache(2)(lambda index: generate(data.key(str(index)), features))
+        self._index = self._calls = 0
+        self._start = self._shown = time.monotonic()  # `_start` moves on by the time that shrinking takes
+
+    def search(self, limits: Limits) -> None:
+        failures = 0
+        for number, life in enumerate(itertools.cycle(_LIVES), 1):
+            key = self._begin(f"fuzz/process[n={number}]")
+            first = self._index
+            result = self._process(key, life, limits.seconds)
+            self._finish(result)
+            if result.outcome in DRIVER_FAULTS:
+                failures += 1
+                paused = time.monotonic()
+                self._investigate(result, first, self._folder / f"failure-{failures}{cases.SUFFIX}", limits)
+                self._start += time.monotonic() - paused
+            elif result.outcome != "pass":
+                self._say(text.evidence(result))
+                break
+            if failures == limits.failures or self._elapsed() >= limits.seconds:
+                break
+        self._say(self._progress())
+
+    def replay(self, path: Path, steps: Steps, name: str) -> None:
+        key = self._begin(name)
+        source = self._folder / path.with_suffix(".c").name
+        write_text(source, export.source(steps, [f"From {path.name}."]))
+        result = self._runner.run(cases.case(key.case, steps), self._seed)
+        result.reproduce = self._command(f"--replay={path}") if result.failed else ""
+        self._finish(result)
+        if result.failed:
+            self._say(text.evidence(result))
+        self._say(f"as C: {source}")
+
+    def _begin(self, name: str) -> Key:
+        key = Key(self._runner.name, name)
+        self._writer.write(journal.Plan([key]))
+        self._writer.write(journal.Started(key))
+        return key
+
+    def _finish(self, result: Result) -> None:
+        result.verdict = "new" if result.failed else "ok"
+        result.lines = []  # tens of thousands, which the seed gives again
+        self._writer.write(journal.Finished(result))
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def _progress(self) -> str:
+        seconds = self._elapsed()
+        return f"{self._calls:,} calls in {seconds:.1f} s, {self._calls / seconds:,.0f} a second"
+
+    def _process(self, key: Key, life: int, seconds: float) -> Result:
+        began, calls_before, notes, fired = time.monotonic(), self._calls, list[str](), False
+        while True:
+            steps = self._sequence(self._index)
+            self._index += 1
+            life -= len(steps)
+            last = life <= 0 or self._elapsed() >= seconds
+            case = cases.case(key.case, steps)
+            case.meanwhile = functools.partial(self._sequence, self._index)
+            result = self._runner.run(case, self._seed, None if last else case)
+            notes, fired = notes + result.notes, fired or result.fired
+            self._calls += count_calls(steps) if result.outcome == "pass" else 0
+            if last or result.outcome != "pass":
+                break
+            self._show_progress()
+        result.notes, result.fired, result.seconds = notes, fired, round(time.monotonic() - began, 4)
+        result.reproduce = self._command(f"--seed={self._seed}") if result.failed else ""
+        calls = self._calls - calls_before
+        for name, value, unit in (("calls", calls, "calls"), ("call_rate", calls / result.seconds, "calls/s")):
+            result.metrics[name] = Metric(value, unit, value, value, 1)
+        return result
+
+    def _show_progress(self) -> None:
+        live = sys.stdout.isatty()
+        if time.monotonic() - self._shown > (0.5 if live else 10):
+            self._shown = time.monotonic()
+            print(self._progress(), end="\x1b[K\r" if live else "\n", flush=True)
+
+    def _investigate(self, result: Result, first: int, path: Path, limits: Limits) -> None:
+        self._say(f"found after {self._elapsed():.1f} s: {text.headline(result)}")
+        history: list[Step] = [step for index in range(first, self._index - 1) for step in self._sequence(index)]
+        triage = Triage(self._runner, history, self._sequence(self._index - 1), result, limits.shrink_seconds)
+        write_text(path, saved.text(triage.best.steps, [text.headline(result)]))  # in case the host dies too
+        self._say(f"shrinking, for up to {limits.shrink_seconds:g} s")
+        try:
+            triage.run()
+        finally:
+            self._report(result, triage.best, path)
+
+    def _report(self, result: Result, finding: Finding, path: Path) -> None:
+        steps, calls = finding.steps, count_calls(finding.steps)
+        rate = f"failed in {finding.failures} of {finding.replays} replays" if finding.replays else "was not replayed"
+        about = [text.headline(finding.result), f"{calls:,} driver calls; it {rate}"]
+        origin = [f"found on {self._runner.facts.gpu} with seed {self._seed}", *text.labels(self._writer.run)]
+        write_text(path, saved.text(steps, about + origin))
+        write_text(path.with_suffix(".c"), export.source(steps, about + origin))
+        listing = [f"  {saved.line(step)}" for step in steps] if len(steps) <= _SHOWN_STEPS else []
+        shown = finding.result
+        shown.details = [*shown.details, about[1], *listing, f"saved as {path}, and as C in {path.with_suffix('.c')}"]
+        if shown is not result:
+            shown.details.append(f"first seen as {text.headline(result)}")
+            shown.logs = result.logs | shown.logs
+            shown.key, shown.seconds, shown.fired = result.key, result.seconds, result.fired
+            shown.notes = result.notes + shown.notes
+        shown.metrics = result.metrics | {"shrunk_to": Metric(calls, "calls", calls, calls, 1)}
+        shown.reproduce = self._command(f"--replay={path}")
+        self._finish(shown)
+        self._say(text.evidence(shown))
+
+    def _command(self, last: str) -> str:
+        settings = self._runner.settings
+        scale = f"{settings.timeout_scale:g}" if settings.timeout_scale != 1 else None
+        valued = {"target": self._runner.name, "config": settings.config, "inject": settings.inject}
+        words = [f"--{name}={value}" for name, value in (valued | {"timeout-scale": scale}).items() if value]
+        return shlex.join(["gpuvet", "fuzz", *words, last])

@@ -1,0 +1,181 @@
+"""A sequence as one C file that needs only cuda.h and libcuda."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import jinja2
+
+from gpuvet.compiler import nvrtc
+from gpuvet.fuzz.cases import KERNELS
+from gpuvet.oracles.fuzz.model import Model
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, Call, Step, description, grid, unrolled
+
+_TYPES = {"b": "CUdeviceptr", "s": "CUstream", "e": "CUevent", "g": "CUgraph", "x": "CUgraphExec"}
+_MODES = ("GLOBAL", "THREAD_LOCAL", "RELAXED")
+
+
+def source(steps: Sequence[Step], comments: Sequence[str]) -> str:
+    names = [step.call for step in steps]
+    kernels = sorted({name for name in names if CALLS[name].kind == "launch"}) + ["gpuvet_stall"] * ("stall" in names)
+    template = Path(__file__).with_name("reproducer.c.j2").read_text()
+    return jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
+        # A backslash, or ??/, would join the next line to the comment.
+        comments=[re.sub(r"[^ -~]|[\\?]", " ", comment) for comment in comments],
+        names=set(names),
+        kernels=kernels,
+        stall=20_000_000 if "repeat" not in names and names.count("stall") < 100 else 2_000_000,
+        body=_Body(steps).lines(),
+        ptx=_ptx() if kernels else [],
+    )
+
+
+def _ptx() -> list[str]:
+    """For the oldest GPU that NVRTC knows. It is plain enough to go by a version that every CUDA 12 driver reads."""
+    folder = nvrtc().start(KERNELS, f"compute_{min(nvrtc().architectures)}").result()
+    text = re.sub(r"\.version \S+", ".version 8.0", (folder / "ptx").read_text().rstrip("\0"))
+    lines = (" ".join(line.partition("//")[0].split()) for line in text.splitlines())
+    return [line.replace('"', r"\"") for line in lines if line]
+
+
+def _at(buffer: int, offset: int) -> str:
+    return f"b{buffer} + {offset}" if offset else f"b{buffer}"
+
+
+def _stream(step: Step) -> str:
+    return f"s{step.stream}" if step.stream else "0"
+
+
+class _Body:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = steps
+        self._model = Model()
+        self._variables: dict[str, str] = {}
+        self._made: dict[int, Step] = {}
+
+    def lines(self) -> list[str]:
+        loop = next((index for index, step in enumerate(self._steps) if step.call == "repeat"), len(self._steps))
+        lines = list(self._statements(self._steps[:loop]))
+        if body := self._steps[loop + 1 :]:
+            rounds = self._steps[loop].value
+            if self._rounds_are_alike():
+                lines += [f"for (int round = 0; round < {rounds}; round++) {{"]
+                lines += [*(f"    {line}" for line in self._statements(body)), "}"]
+            else:
+                lines += self._statements(list(body) * rounds)
+        return [f"{kind} {name};" for name, kind in self._variables.items()] + lines
+
+    def _rounds_are_alike(self) -> bool:
+        """Whether each check in the loop expects the same bytes every time."""
+        model, seen = Model(), dict[int, bytes]()
+        for step in unrolled([step._replace(value=n) if step.call == "check" else step for n, step in enumerate(self._steps)]):
+            model.apply(step)
+            if step.call == "check" and seen.setdefault(step.value, now := model.src(step).tobytes()) != now:
+                return False
+        return True
+
+    def _statements(self, steps: Sequence[Step]) -> Iterator[str]:
+        for step in steps:
+            self._model.apply(step)
+            yield from getattr(self, "_" + CALLS[step.call].kind)(step, CALLS[step.call]).split("\n")
+
+    def _new(self, letter: str, number: int) -> str:
+        self._variables[f"{letter}{number}"] = _TYPES[letter]
+        return f"&{letter}{number}"
+
+    def _cu(self, step: Step, *args: object) -> str:
+        """The call, with its stream last if it takes one."""
+        stream = [_stream(step)] * ("stream" in CALLS[step.call].fields)
+        return f"CU({step.call}({', '.join(map(str, [*args, *stream]))}));"
+
+    def _allocate(self, step: Step, call: Call) -> str:
+        new, self._made[step.dst] = self._new("b", step.dst), step
+        if step.call == "malloc":
+            return f"b{step.dst} = (size_t)aligned_alloc(4096, {(step.size + 4095) & -4096});"
+        if step.call == "cuMemAllocPitch":
+            return self._cu(step, new, "&(size_t){0}", step.size, step.rows, 4)
+        if call.memory == "pinned":
+            self._variables["host"] = "void *"
+            return f"{self._cu(step, '&host', step.size, *[step.value] * bool(call.flags))}\n{new[1:]} = (size_t)host;"
+        return self._cu(step, new, step.size, *[step.value] * bool(call.flags))
+
+    def _lock(self, step: Step, call: Call) -> str:
+        more = (self._made[step.dst].size, 0) if call.memory == "registered" else ()
+        return self._cu(step, f"HOST(b{step.dst})", *more)
+
+    def _free(self, step: Step, call: Call) -> str:
+        if step.call == "free":
+            return f"free(HOST(b{step.dst}));"
+        return self._cu(step, f"HOST(b{step.dst})" if call.dst <= HOST else f"b{step.dst}")
+
+    def _write(self, step: Step, call: Call) -> str:
+        return f"write_pattern(HOST({_at(step.dst, step.dst_at)}), {step.size}, {step.value});"
+
+    def _check(self, step: Step, call: Call) -> str:
+        expected = self._model.src(step).tobytes()
+        rows = ['"\\x' + expected[at : at + 24].hex(" ").replace(" ", "\\x") + '"' for at in range(0, step.size, 24)]
+        return f"CHECK({_at(step.src, step.src_at)}, {step.size}, " + "\n      ".join(rows) + ");"
+
+    def _copy(self, step: Step, call: Call) -> str:
+        if "rows" not in call.fields:
+            dst, src = _at(step.dst, step.dst_at), _at(step.src, step.src_at)
+            dst, src = (f"HOST({at})" if kinds == HOST else at for at, kinds in ((dst, call.dst), (src, call.src)))
+            return self._cu(step, dst, src, step.size)
+        to_host, from_host = (CALLS[self._made[number].call].memory in HOST for number in (step.dst, step.src))
+        members: dict[str, object] = {}
+        for member, value in description(step, (to_host, from_host)).items():
+            side, what = member[:3], member[3:]
+            if what in ("Host", "Device"):
+                address = _at(getattr(step, side), value)
+                members[f"{side}MemoryType"] = f"CU_MEMORYTYPE_{what.upper()}"
+                members[member] = f"HOST({address})" if what == "Host" else address
+            elif value:
+                members[member] = value
+        listed = "".join(f"\n    .{member} = {value}," for member, value in members.items())
+        return self._cu(step, f"&(CUDA_MEMCPY{3 if 'depth' in call.fields else 2}D){{{listed}\n}}")
+
+    def _fill(self, step: Step, call: Call) -> str:
+        dst, value, count = _at(step.dst, step.dst_at), hex(step.value), step.size // call.unit
+        if "rows" in call.fields:
+            return self._cu(step, dst, step.dst_pitch, value, count, step.rows)
+        return self._cu(step, dst, value, count)
+
+    def _launch(self, step: Step, call: Call) -> str:
+        src = _at(step.src, step.src_at) if call.src else 0
+        args = f"ARGS({_at(step.dst, step.dst_at)}, {src}, {step.size}, {step.value})"
+        shape = ", ".join(map(str, (*grid(step), step.block, 1, 1)))
+        return f"CU(cuLaunchKernel({step.call}, {shape}, 0, {_stream(step)}, {args}, NULL));"
+
+    def _stall(self, step: Step, call: Call) -> str:
+        return f"CU(cuLaunchKernel(gpuvet_stall, 1, 1, 1, 1, 1, 1, 0, {_stream(step)}, STALL_ARGS, NULL));"
+
+    def _create(self, step: Step, call: Call) -> str:
+        new = self._new("e", step.event) if "event" in call.fields else self._new("s", step.stream)
+        return f"CU({step.call}({new}, {step.value}));"
+
+    def _destroy(self, step: Step, call: Call) -> str:
+        return self._cu(step, *[f"e{step.event}"] * ("event" in call.fields))
+
+    _record = _destroy
+
+    def _wait(self, step: Step, call: Call) -> str:
+        line = self._destroy(step, call)
+        return "POLL" + line.removeprefix("CU") if "Query" in step.call else line
+
+    def _follow(self, step: Step, call: Call) -> str:
+        return f"CU({step.call}({_stream(step)}, e{step.event}, 0));"
+
+    def _begin(self, step: Step, call: Call) -> str:
+        return f"CU({step.call}({_stream(step)}, CU_STREAM_CAPTURE_MODE_{_MODES[step.value]}));"
+
+    def _end(self, step: Step, call: Call) -> str:
+        return f"CU({step.call}({_stream(step)}, {self._new('g', step.graph)}));"
+
+    def _instantiate(self, step: Step, call: Call) -> str:
+        return self._cu(step, self._new("x", step.graph), f"g{step.graph}", 0)
+
+    def _replay(self, step: Step, call: Call) -> str:
+        return self._cu(step, f"x{step.graph}")
+
+    def _discard(self, step: Step, call: Call) -> str:
+        return self._cu(step, f"{'g' if step.call == 'cuGraphDestroy' else 'x'}{step.graph}")

@@ -1,0 +1,171 @@
+"""From a failure in a long-lived process to the shortest sequence that fails in a new one."""
+
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gpuvet.fuzz import cases, edits
+from gpuvet.fuzz.edits import Steps
+from gpuvet.fuzz.shrink import Shrinker
+from gpuvet.oracles.fuzz.model import validate
+from gpuvet.oracles.fuzz.steps import Step, unrolled
+from gpuvet.result import Result
+from gpuvet.runner import Runner
+
+REPLAYS = 3
+_SHORT = 25  # steps; what stays longer may be waiting for the Nth call
+_SHOWN_BYTES = 16
+_NOTHING = cases.case("fuzz/nothing", [Step("cuCtxSynchronize")])
+_NUMBER = re.compile(r"(?:^step|#)(\d+)")  # as the model names a check, and the executor a call
+
+
+class Unusable(Exception):
+    """The target can run no more."""
+
+
+@dataclass
+class Finding:
+    steps: Steps
+    result: Result
+    failures: int = 0  # in so many replays, each in a new process
+    replays: int = 0
+
+    @property
+    def steady(self) -> bool:
+        return self.failures == self.replays > 0
+
+
+def up_to_failure(steps: Steps, result: Result, earlier: int = 0) -> Steps:
+    """Ends at the step that failed, with no check but that one. The result numbers the steps after `earlier`."""
+    if not (found := _NUMBER.search(result.summary)):
+        return steps
+    end = earlier + int(found[1])
+    for index, step in enumerate(steps):
+        if step.call == "repeat" and index + 1 < end:
+            rounds = -(-(end - index - 1) // (len(steps) - index - 1))
+            return [*steps[:index], step._replace(value=rounds), *steps[index + 1 :]]
+    while end < len(steps) and _captures(steps[:end]):
+        end += 1
+    return [step for step in steps[: end - 1] if step.call != "check"] + steps[end - 1 : end]
+
+
+def _captures(steps: Steps) -> bool:
+    return next((step.call for step in reversed(steps) if "Capture" in step.call), "") == "cuStreamBeginCapture"
+
+
+class Triage:
+    """`best` can be saved at any moment."""
+
+    def __init__(self, runner: Runner, history: Steps, last: Steps, result: Result, seconds: float) -> None:
+        """`history` is what the process did before its `last` sequence."""
+        self.best = Finding(up_to_failure(history + last, result, len(history)), result)
+        self._runner = runner
+        self._outcome = result.outcome
+        self._alone = up_to_failure(last, result)
+        self._deadline = time.monotonic() + seconds
+        # A hang costs its time limit, so trials get a short one. What is kept must also hang for the full limit.
+        self._patience = min(120, 3 / min(1, runner.settings.timeout_scale))
+        self._replays = 1 if result.outcome in ("hang", "lost") else REPLAYS
+
+    def run(self) -> None:
+        with suppress(Unusable):
+            if self._has_time() and self._reproduce():
+                self._shrink()
+                self._narrow()
+
+    def _has_time(self) -> bool:
+        return time.monotonic() < self._deadline
+
+    def _reproduce(self) -> bool:
+        whole = self.best.steps
+        if self._adopt(self._alone) and self.best.steady:
+            return True
+        if self._outcome == "wrong":
+            self._adopt(edits.mend(edits.stalled(self._alone)))
+        if not self.best.failures:
+            self.best = self._replay(whole, 2 * self._replays if self._outcome == "wrong" else self._replays, early=True)
+        return self.best.failures > 0
+
+    def _shrink(self) -> None:
+        warm = len(self.best.steps) < 5000 and self._fails_warm(self.best.steps)
+        shrunk = Shrinker(self.best.steps, self._fails_warm, self._deadline).run() if warm else None
+        self._run(_NOTHING)  # ends the process of the trials
+        if shrunk and self._adopt(shrunk) and not self.best.steady and self._outcome == "wrong":
+            self._adopt(edits.mend(edits.stalled(shrunk)))
+        polished = self.best.steps is shrunk and len(shrunk or ()) <= _SHORT
+        if len(self.best.steps) > _SHORT:
+            polished = self._loop()
+        # A new process may need less, since it has no stale bytes that happen to be right.
+        shrinker = Shrinker(self.best.steps, self._fails_afresh, self._deadline)
+        if (steps := shrinker.remove_steps() if polished else shrinker.run()) is not self.best.steps:
+            self._adopt(steps)
+
+    def _loop(self) -> bool:
+        for loop in filter(None, map(edits.mend, edits.loops(self.best.steps))):
+            if not self._has_time():
+                break
+            if self._fails_afresh(loop) and self._adopt(loop):
+                return True
+        return False
+
+    def _narrow(self) -> None:
+        """To the first wrong bytes. Checks are no calls, so the driver sees no change."""
+        best = self.best
+        best.steps = up_to_failure(best.steps, best.result)
+        last, damage = best.steps[-1], best.result.damage
+        if damage and last.call == "check" and not any(step.call == "repeat" for step in best.steps):
+            size = min(last.size - damage.first, _SHOWN_BYTES)
+            best.steps[-1] = last._replace(src_at=last.src_at + damage.first, size=size)
+
+    def _adopt(self, steps: Steps) -> bool:
+        """Makes it the best, if it fails in a new process and no less often."""
+        found, best = self._replay(steps, self._replays), self.best
+        if better := bool(found.failures) and found.failures * best.replays >= best.failures * found.replays:
+            self.best = found
+        return better
+
+    def _replay(self, steps: Steps, times: int, early: bool = False) -> Finding:
+        """If `early`, a first replay that fails is the only one."""
+        found = Finding(steps, self.best.result)
+        while found.replays < times and (not found.replays or self._has_time() or len(steps) <= _SHORT):
+            result = self._run(cases.case("fuzz/replay", steps))
+            found.replays += 1
+            if result.outcome == self._outcome:
+                found.failures, found.result = found.failures + 1, result
+            if early and found.steady:
+                break
+        return found
+
+    def _fails_afresh(self, steps: Steps) -> bool:
+        if self._outcome == "wrong" and not any(step.call == "check" for step in steps) and self.best.result.damage:
+            return False
+        case = cases.case("fuzz/trial", steps, timeout=self._limit())
+        return all(self._run(case).outcome == self._outcome for _ in range(self._confirmations(steps, 1)))
+
+    def _fails_warm(self, steps: Steps) -> bool:
+        """In a process that lives on for as long as no call fails."""
+        case = cases.case("fuzz/trial", steps + validate(unrolled(steps)).closing(), "trial", self._limit())
+        for _ in range(self._confirmations(steps, 2)):
+            result = self._run(case, following=case)
+            wrong = result.outcome == "pass" and result.metrics["wrong"].value
+            if ("wrong" if wrong else result.outcome) != self._outcome:
+                return False
+        return True
+
+    def _limit(self) -> float:
+        return self._patience if self._outcome == "hang" else 120
+
+    def _confirmations(self, steps: Steps, usual: int) -> int:
+        """With no stall, lost ordering shows only by luck, so it must show many times running."""
+        if self._outcome != "wrong":
+            return 1
+        had, has = (any(step.call == "stall" for step in some) for some in (self.best.steps, steps))
+        return 4 * usual if had and not has else usual
+
+    def _run(self, case: cases.SequenceCase, following: cases.SequenceCase | None = None) -> Result:
+        result = self._runner.run(case, self.best.result.seed, following)
+        if result.outcome in ("blocked", "broken"):
+            self.best.result.notes.append(f"shrinking stopped early: {result.summary}")
+            raise Unusable
+        return result
