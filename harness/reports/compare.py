@@ -123,13 +123,14 @@ class Comparison:
         known = first.targets, second.targets
         names = pairing.chosen(targets, *known) if targets else pairing.natural(*known)
         self.pairs = [Pair(Side(first, ours), Side(second, theirs)) for ours, theirs in names]
-        # Those that the user left out are not missed.
-        self.unpaired = [
+        single = [
             (side, target)
             for index, (side, summary) in enumerate(self.sides.items())
             for target in summary.targets
-            if not targets and target not in (pair[index] for pair in names)
+            if target not in (pair[index] for pair in names)
         ]
+        # Those that the user left out are not missed.
+        self.unpaired, self.left_out = ([], single) if targets else (single, [])
         self.objections = list(self._objections(max_slowdown)) if max_slowdown is not None else []
 
     def _objections(self, percent: float) -> Iterator[str]:
@@ -161,7 +162,8 @@ class Comparison:
         word = "COMPARED"
         if self.max_slowdown is not None:
             word = f"{'FAIL' if self.objections else 'PASS'} at --max-slowdown {self.max_slowdown:g}%"
-        return f"{word}: {', '.join(f'{what} {count}' for what, count in counts.items())}"
+        red = "".join(f"; run {side} failed" for side, summary in self.sides.items() if summary.status() != GREEN)
+        return f"{word}: {', '.join(f'{what} {count}' for what, count in counts.items())}{red}"
 
     def lines(self) -> Iterator[str]:
         for side, summary in self.sides.items():

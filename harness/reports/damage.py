@@ -39,10 +39,10 @@ def _shape(damage: Damage) -> str:
         return f"All {end:,} bytes lie in wrong elements."
     if count == 1:
         return f"One element, at byte {start:,}."
-    if count < damage.last - damage.first + 1:
-        period = _period(damage.close_up[: min(BINS, damage.last - damage.first + 1)])
+    if count < (span := damage.last - damage.first + 1):
+        period = _period(damage.close_up[: min(BINS, span)])
         stride = f" They start with a stride of {period * size:,} bytes." if period else ""
-        return f"{count:,} elements, with gaps, between bytes {start:,} and {end - 1:,}.{stride}"
+        return f"{count:,} of the {span:,} elements from byte {start:,} to byte {end - 1:,}.{stride}"
     if damage.last == damage.elements - 1:
         return f"The tail: the last {end - start:,} bytes, from byte {start:,} on."
     if damage.first == 0:

@@ -20,7 +20,7 @@ _PAGE = Path(__file__).with_name("page")
 _CELLS = 4000  # the most in the grid, and in the table of metrics
 _ROWS = 1000  # the most in one kind of table, over all pairs of targets
 _CHARACTERS = 300  # the most in any one piece of text outside the list of cases
-_REACH = 4  # a bar of full length is this many times slower or faster
+_REACHES = (4, 16, 100, 10_000)  # a bar of full length is one of these many times slower or faster
 
 
 class Cell(NamedTuple):
@@ -49,6 +49,9 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
         facts |= {prefix + target: known for target, known in side.facts.items()}
         for result in side.results:
             columns.setdefault(prefix + result.key.target, []).append(result)
+    if comparison:
+        for letter, target in comparison.left_out:
+            del columns[f"{letter}: {target}"]
     results = [result for column in columns.values() for result in column]
     style, script = ((_PAGE / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
     environment = jinja2.Environment(
@@ -59,7 +62,8 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"amount": metrics.amount, "number": metrics.number, "bar": _bar, "text": text}
+    environment.globals |= {"amount": metrics.amount, "number": metrics.number, "text": text}
+    environment.globals |= {"bar": _bar, "reach_of": _reach}
     return environment.get_template("report.html.j2").render(
         verdict=verdict,
         tone=tone,
@@ -75,7 +79,6 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
         facts=_alike(facts),
         most_rows=_ROWS,
         most_wide_rows=max(1, _CELLS // max(1, len(columns))),
-        reach=_REACH,
         data=case_list.as_json(case_list.data(columns)),
         style=Markup(style),
         script=Markup(script),
@@ -140,11 +143,16 @@ def _alike(facts: dict[str, Facts]) -> list[tuple[list[str], Facts]]:
     return list(groups.values())
 
 
-def _bar(ratio: metrics.Ratio) -> dict[str, Any]:
+def _reach(ratios: list[metrics.Ratio]) -> int:
+    most = max((max(ratio.value, 1 / ratio.value) for ratio in ratios if ratio.value), default=1)
+    return next((reach for reach in _REACHES if reach >= most), _REACHES[-1])
+
+
+def _bar(ratio: metrics.Ratio, reach: int) -> dict[str, Any]:
     """On a log scale from -100 to 100, with slower to the right."""
 
     def place(value: float) -> float:
-        return round(max(-100, min(100, 100 * (ratio.direction or 1) * math.log(value, _REACH))), 1)
+        return round(max(-100, min(100, 100 * (ratio.direction or 1) * math.log(value, reach))), 1)
 
     end = place(ratio.value or 1)
     tone = "plain" if not ratio.direction or ratio.within_spread else "slower" if end > 0 else "faster"

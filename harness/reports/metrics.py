@@ -39,8 +39,8 @@ def _pool(rounds: list[Metric]) -> Metric:
     return Metric(value, rounds[0].unit, low, high, sum(metric.n for metric in rounds))
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+def number(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
 def amount(metric: Metric) -> str:
@@ -96,8 +96,8 @@ class Ratio:
     def figures(self) -> str:
         if not self.value:
             return "no ratio"
-        spread = f"{self.spread[0]:.3g} to {self.spread[1]:.3g}" if self.spread else "spread unknown"
-        return f"{self.value:.3g}x ({spread})"
+        spread = f"{number(self.spread[0], 3)} to {number(self.spread[1], 3)}" if self.spread else "spread unknown"
+        return f"{number(self.value, 3)}x ({spread})"
 
     def words(self) -> str:
         if self.a.value == self.b.value:
@@ -108,5 +108,5 @@ class Ratio:
             return "higher" if self.value > 1 else "lower"
         longer = math.pow(self.value, self.direction)
         factor = max(longer, 1 / longer)
-        size = f"{factor:.3g} times" if factor >= 2 else f"{factor - 1:.1%}"
+        size = f"{number(factor, 3)} times" if factor >= 2 else f"{factor - 1:.1%}"
         return f"{size} {'slower' if longer > 1 else 'faster'}" + ", within the spread" * self.within_spread

@@ -19,14 +19,16 @@ def chosen(choices: Sequence[str], a: list[str], b: list[str]) -> list[tuple[str
 
 
 def natural(a: list[str], b: list[str]) -> list[tuple[str, str]]:
-    """A lone target goes against each of the other run's. Several pair by name, or else by device number."""
-    if len(a) == 1 or len(b) == 1:
-        return [(first, second) for first in a for second in b]
+    """A lone target of A goes against each of B's. Several pair by name, or else by device number."""
+    if len(a) == 1:
+        return [(a[0], name) for name in b]
     if same := [(name, name) for name in a if name in b]:
         return same
     by_number = _devices(a), _devices(b)
     if numbered := [(name, by_number[1][number]) for number, name in by_number[0].items() if number in by_number[1]]:
         return numbered
+    if len(b) == 1:
+        return [(name, b[0]) for name in a]
     raise UserError(
         f"cannot tell which targets to compare: run A has {', '.join(a)} and run B has {', '.join(b)}. "
         f"Choose with --target {a[0]}={b[0]}, which may repeat"
