@@ -38,7 +38,8 @@ FEATURES = {
     "ptx_and_cubin": Feature(jit=True, hardware=True),
     "libraries": Feature(driver=12050, hardware=True),  # cuLibrary, cuKernel, and the calls that list a module
     "fp16": Feature(capability=53, hardware=True),
-    "tensor_cores": Feature(capability=70, hardware=True),
+    "warp_match": Feature(capability=70),
+    "tensor_cores": Feature(capability=75, hardware=True),
     "cp_async": Feature(capability=80),
     "bulk_tensor": Feature("TENSOR_MAP_ACCESS_SUPPORTED", capability=90, nvrtc=(12, 1)),
     "two_gpus": Feature(devices=2),
