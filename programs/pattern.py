@@ -35,6 +35,10 @@ def verify(gpu: Gpu, start: Buffer | int, nbytes: int, key: int) -> str:
     """Gives "intact", or where the pattern is not. On the default stream."""
     report = new_report(gpu)
     start_verifying(gpu, start, nbytes, key, report)
+    return verdict(gpu, nbytes, report)
+
+
+def verdict(gpu: Gpu, nbytes: int, report: Buffer) -> str:
     wrong, first, blocks = map(int, gpu.download(report))
     if blocks != _shape(nbytes)[0]:
         return f"{blocks} of the verifier's {_shape(nbytes)[0]} blocks ran"

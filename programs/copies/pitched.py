@@ -1,0 +1,162 @@
+"""Copies and fills in two and three dimensions, and CUDA arrays."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from gpuvet import Data, Gpu, program
+from gpuvet.guest_runner.buffers import poisoned
+from gpuvet.oracles.copies import pitched as oracle
+from gpuvet.oracles.copies import plans
+from gpuvet.oracles.copies.plans import Box, Copy
+from gpuvet.oracles.data import Array
+from gpuvet.oracles.mismatch import DEVICE_POISON
+from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills
+from gpuvet.programs.memory.kinds import Block, gated, peek
+
+FORMS = ("sync", "async")
+PER_THREAD = ("ptds", "ptsz")
+CALLS = ("cuMemcpy2D", "cuMemcpy3D")
+UP, DOWN, ACROSS = ("pageable", "device"), ("device", "pageable"), ("device", "device")
+PINNED_UP, PINNED_DOWN = ("pinned", "device"), ("device", "pinned")
+
+
+def _cases(calls: tuple[str, ...], routes: list[tuple[str, str]], forms: tuple[str, ...], **more: Any) -> list[Any]:
+    return [
+        {"call": call, "source": source, "target": target, "form": form, **more}
+        for call in calls
+        for source, target in routes
+        for form in forms
+    ]
+
+
+@gated(
+    oracle.copies,
+    _cases(CALLS, [UP, DOWN, ACROSS, PINNED_UP, PINNED_DOWN], FORMS)
+    + _cases(CALLS, [("registered", "pageable")], ("sync",))
+    + _cases(CALLS, [ACROSS], PER_THREAD)
+    + _cases(("cuMemcpy2DUnaligned",), [UP, DOWN, ACROSS], ("sync",))
+    + _cases(("cuMemcpy3DPeer",), [ACROSS], FORMS),
+)
+def copies(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str) -> Iterator[Any]:
+    """Boxes of many shapes, offsets and pitches arrive, and the bytes between rows and slices stay as they were."""
+    planned = oracle.boxes(data, call, source, target, "small")
+    return check_copies(Issuer(gpu, form), data, call, target, source, planned)
+
+
+@gated(oracle.copies, _cases(CALLS, [PINNED_UP], ("sync",)) + _cases(CALLS, [DOWN], ("async",)), ["unified_addressing"])
+def unified(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str) -> Iterator[Any]:
+    """Given CU_MEMORYTYPE_UNIFIED, the driver works out the direction by itself."""
+    planned = oracle.boxes(data, call, source, target, "small")
+    return check_copies(Issuer(gpu, form, unified=True), data, call, target, source, planned)
+
+
+@gated(
+    oracle.copies, _cases(CALLS, [UP], ("sync",), shapes="large") + _cases(CALLS, [DOWN], ("async",), shapes="large")
+)
+@gated(oracle.copies, _cases(CALLS, [ACROSS, PINNED_UP, PINNED_DOWN], FORMS, shapes="large"), level="full")
+def large(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str, shapes: str) -> Iterator[Any]:
+    """Boxes wider or taller than 2^16, or larger than 2 MiB, arrive whole."""
+    planned = oracle.boxes(data, call, source, target, shapes)
+    return check_copies(Issuer(gpu, form), data, call, target, source, planned)
+
+
+@program(oracle=oracle.fills, cases={"bits": [8, 16, 32], "form": FORMS, "shapes": ["small", "large"]})
+@program(oracle=oracle.fills, cases={"bits": [8, 16, 32], "form": PER_THREAD, "shapes": ["small"]}, needs=["libcuda"])
+def fills(gpu: Gpu, data: Data, bits: int, form: str, shapes: str) -> Iterator[Any]:
+    """A pitched fill sets every row and leaves the padding alone."""
+    return check_fills(Issuer(gpu, form), "device", oracle.rectangles(data, bits, shapes))
+
+
+@gated(oracle.many, _cases(CALLS, [PINNED_UP], ("async",), count=300) + _cases(CALLS, [DOWN], ("sync",), count=300))
+@gated(oracle.many, _cases(CALLS, [PINNED_UP, DOWN], FORMS, count=4200), level="full")
+def many(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str, count: int) -> Iterator[Any]:
+    """Of a long row of small pitched copies, none is lost or takes another's descriptor."""
+    return check_copies(Issuer(gpu, form), data, call, target, source, oracle.crowd(data, count))
+
+
+@program(oracle=oracle.pitches)
+def pitches(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """cuMemAllocPitch gives aligned rows at least as wide as asked, and every row is there for cuMemcpy2D."""
+    alignment, issuer, faults = max(1, gpu.attribute("TEXTURE_PITCH_ALIGNMENT")), Issuer(gpu, "sync"), []
+    made = []
+    for width, height, element in ((1, 1, 4), (511, 3, 4), (512, 8, 8), (513, 5, 16), (4100, 33, 8), (65_537, 2, 16)):
+        ptr, pitch = gpu.cu.cuMemAllocPitch(width, height, element)
+        gpu.defer(gpu.cu.cuMemFree, ptr)
+        call = f"cuMemAllocPitch({width}, {height}, {element})"
+        if not ptr or not width <= pitch <= width + (1 << 20) or pitch % alignment or ptr % alignment:
+            yield f"{call} gave {ptr:#x} with pitch {pitch}"
+            return
+        source, target = Block(gpu, "pageable", width * height), Block(gpu, "device", pitch * height, at=ptr)
+        source.write(values := plans.noise(data, source.nbytes, call))
+        target.poison()
+        copy = Copy(Box(0, width, height, pitch=pitch), Box(0, width, height, pitch=width))
+        issuer.copy("cuMemcpy2D", target, source, copy)
+        made.append((call, ptr, plans.copied(values, [copy], target.nbytes)))
+    for call, ptr, want in made:  # only now, so that allocations which overlap show
+        if (fault := plans.difference(want, peek(gpu, ptr, want.size))) != "none":
+            faults.append(f"{call}: {fault}")
+    yield faults[0] if faults else "none"
+
+
+def _new_array(gpu: Gpu, dimensions: int, element: int) -> Block:
+    width, rows, slices = oracle.EXTENTS[dimensions]
+    descriptor = driver.CUDA_ARRAY3D_DESCRIPTOR() if dimensions == 3 else driver.CUDA_ARRAY_DESCRIPTOR()
+    descriptor.NumChannels = 4 if element == 16 else 1
+    descriptor.Format = getattr(driver.CUarray_format, f"CU_AD_FORMAT_UNSIGNED_INT{8 * min(element, 4)}")
+    descriptor.Width, descriptor.Height = width // element, rows if dimensions > 1 else 0
+    if dimensions == 3:
+        descriptor.Depth = slices
+    array = (gpu.cu.cuArray3DCreate if dimensions == 3 else gpu.cu.cuArrayCreate)(descriptor)
+    gpu.defer(gpu.cu.cuArrayDestroy, array)
+    return Block(gpu, "array", width * rows * slices, at=int(array))
+
+
+def _copy_1d(issuer: Issuer, target: Block, source: Block, copy: Copy) -> None:
+    """The calls for one-dimensional arrays, of which only those with the host have an Async form."""
+    letters, args = [], []
+    for block, box in ((target, copy.target), (source, copy.source)):
+        letters.append("A" if block.kind == "array" else "H" if block.on_host else "D")
+        args += [block.ptr, box.x] if block.kind == "array" else [block.ptr + box.x]
+    call = f"cuMemcpy{letters[1]}to{letters[0]}"
+    if "H" in letters:
+        issuer.call(call, *args, copy.target.width)
+    else:
+        getattr(issuer.gpu.cu, call)(*args, copy.target.width)
+        issuer.gpu.sync()
+
+
+@program(oracle=oracle.arrays, cases={"dimensions": [1, 2, 3], "element": [1, 16], "form": FORMS}, needs=["textures"])
+def arrays(gpu: Gpu, data: Data, dimensions: int, element: int, form: str) -> Iterator[Any]:
+    """An inner part of a CUDA array goes to and from host memory, device memory and another array."""
+    issuer, plain, copy = Issuer(gpu, form), Issuer(gpu, "sync"), oracle.array_copy(data, dimensions, element)
+    width, rows, slices = oracle.EXTENTS[dimensions]
+    whole, nbytes = Box(0, width, rows, slices, width, rows), width * rows * slices
+    sources, targets = (
+        {kind: Block(gpu, kind, nbytes) for kind in ("pageable", "pinned", "device")}
+        | {"array": _new_array(gpu, dimensions, element)}
+        for _ in range(2)
+    )
+
+    def move(target: Block, source: Block) -> None:
+        plain.copy("cuMemcpy3D", target, source, Copy(whole, whole))
+        gpu.sync()
+
+    def over(values: Array) -> Block:
+        return Block(gpu, "pageable", nbytes, at=values.ctypes.data)
+
+    values, poison = plans.noise(data, nbytes), np.full(nbytes, DEVICE_POISON, np.uint8)
+    for block in sources.values():
+        move(block, over(values))
+    for source, target in oracle.ARRAY_ROUTES:
+        move(targets[target], over(poison))
+        if dimensions == 1:
+            _copy_1d(issuer, targets[target], sources[source], copy)
+        else:
+            issuer.copy(f"cuMemcpy{dimensions}D", targets[target], sources[source], copy)
+        issuer.wait()
+        got = poisoned(nbytes)
+        move(over(got), targets[target])
+        yield got

@@ -1,0 +1,230 @@
+"""Allocating: accounting, running out and recovering, what a pointer's attributes say, and a scrub of free memory."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from gpuvet import Data, Gpu, Skip, program
+from gpuvet.guest_runner.door import error_name
+from gpuvet.oracles.copies.plans import noise, round_up
+from gpuvet.oracles.data import Array
+from gpuvet.oracles.memory import allocations as oracle
+from gpuvet.oracles.memory.allocations import EDGE, QUERIED, SAMPLED
+from gpuvet.programs import pattern
+from gpuvet.programs.leaks import leak
+from gpuvet.programs.memory import kinds, scrubbing
+from gpuvet.programs.memory.accounts import misaccounted
+from gpuvet.programs.memory.kinds import ROW, Block, gated
+
+
+def _kinds(*names: str, **more: int) -> list[dict[str, Any]]:
+    return [{"kind": name, **more} for name in names]
+
+
+def _still_works(gpu: Gpu, data: Data) -> Array:
+    block = Block(gpu, "device", SAMPLED)
+    pattern.fill(gpu, block.ptr, SAMPLED, data.key("after"))
+    return pattern.sample(gpu, data, block.ptr, SAMPLED)
+
+
+@program(oracle=oracle.totals)
+def totals(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """Free memory is no more than the total, and the total no more than the device has."""
+    (free, total), installed = gpu.cu.cuMemGetInfo(), gpu.cu.cuDeviceTotalMem(gpu.device)
+    yield (
+        "none" if 0 < free <= total <= installed else f"{free} free of {total}, and cuDeviceTotalMem gives {installed}"
+    )
+
+
+def _take(gpu: Gpu, kind: str, nbytes: int) -> Callable[[], object]:
+    if kind != "array":
+        return Block(gpu, kind, nbytes).free
+    descriptor = driver.CUDA_ARRAY_DESCRIPTOR()
+    descriptor.Format, descriptor.NumChannels = driver.CUarray_format.CU_AD_FORMAT_UNSIGNED_INT32, 4
+    descriptor.Width, descriptor.Height = 1024, nbytes // (16 * 1024)
+    return partial(gpu.cu.cuArrayDestroy, gpu.cu.cuArrayCreate(descriptor))
+
+
+@gated(oracle.accounting, _kinds("device", "pitched", "pool", "own_pool", "virtual", "array", mib=64))
+@gated(oracle.accounting, _kinds("device", mib=4100))
+def accounting(gpu: Gpu, data: Data, kind: str, mib: int) -> Iterator[Any]:
+    """Free memory falls by about the size of an allocation, and comes back when it is freed."""
+    gpu.require_memory(mib << 20)
+    yield misaccounted(gpu, mib << 20, partial(_take, gpu, kind, mib << 20))
+
+
+@gated(oracle.leaks, _kinds("pitched", "virtual", "array"))
+def leaks(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
+    """Rounds of allocating and freeing, in sizes above and below a page, lose no memory."""
+
+    def cycle() -> None:
+        for free in [_take(gpu, kind, nbytes) for nbytes in (1 << 19, 1 << 19, 3 << 19, 5 << 19) * 2]:
+            free()
+
+    yield leak(gpu, cycle)
+
+
+@gated(oracle.sizes, _kinds("device", "pool", "pinned", "managed"))
+def sizes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
+    """Allocations about the sizes of pages are aligned, lie apart, and keep their first and last bytes."""
+    blocks = [Block(gpu, kind, size) for size in oracle.SIZES]
+    ordered = sorted(blocks, key=lambda block: block.ptr)
+    misplaced = [block for block in blocks if block.ptr % (16 if block.on_host else 256)]
+    misplaced += [low for low, high in pairwise(ordered) if low.ptr + low.nbytes > high.ptr]
+    yield f"{misplaced[0].nbytes} bytes at {misplaced[0].ptr:#x} are unaligned or overlap" if misplaced else "none"
+    ends = []
+    for block in blocks:
+        spans = [(0, block.nbytes)] if block.nbytes <= 2 * EDGE else [(0, EDGE), (block.nbytes - EDGE, EDGE)]
+        ends.append([Block(gpu, kind, length, at=block.ptr + start) for start, length in spans])
+        values = noise(data, min(block.nbytes, 2 * EDGE), str(block.nbytes))
+        for end, part in zip(ends[-1], np.split(values, len(spans)), strict=True):
+            end.write(part)
+    for parts in ends:
+        yield np.concatenate([end.read() for end in parts])
+
+
+@program(oracle=oracle.churn, cases={"count": [4200]})
+@program(oracle=oracle.churn, cases={"count": [66_000]}, level="full")
+def churn(gpu: Gpu, data: Data, count: int) -> Iterator[Any]:
+    """Through thousands of turns the driver knows each live allocation's range, and forgets each that is freed."""
+    live: dict[int, tuple[int, int]] = {}
+    slots, lengths = data.ints("slot", count, 0, 8).tolist(), data.ints("size", count, 1, 5000).tolist()
+    verdict = "none"
+    for turn, (slot, size) in enumerate(zip(slots, lengths, strict=True), 1):
+        if slot in live:
+            ptr, length = live.pop(slot)
+            if (found := gpu.cu.cuMemGetAddressRange(ptr + length - 1)) != (ptr, length):
+                verdict = f"turn {turn}: cuMemGetAddressRange gives {found} for the {length} bytes at {ptr}"
+                break
+            gpu.cu.cuMemFree(ptr)
+            if gpu.code.cuMemGetAddressRange(ptr) == "CUDA_SUCCESS":
+                verdict = f"turn {turn}: {ptr:#x} is still allocated after cuMemFree"
+                break
+        live[slot] = gpu.cu.cuMemAlloc(size), size
+    yield verdict
+    for ptr, _ in live.values():
+        gpu.cu.cuMemFree(ptr)
+
+
+@program(oracle=oracle.too_much, cases={"call": ["cuMemAlloc", "cuMemAllocPitch"]})
+@program(oracle=oracle.too_much, cases={"call": ["cuMemCreate"]}, needs=["virtual_memory"])
+def too_much(gpu: Gpu, data: Data, call: str) -> Iterator[Any]:
+    """A request for more than the device has is refused, harms no live buffer, and leaves the context working."""
+    kept = gpu.upload(noise(data, 4096))
+    # Cut to 32 bits, this would be a modest request.
+    beyond = round_up(gpu.cu.cuDeviceTotalMem(gpu.device) % (1 << 47) + 1, 1 << 32) + (1 << 25)
+    for nbytes in (beyond, 1 << 48, 1 << 63):
+        if call == "cuMemCreate":
+            yield gpu.code.cuMemCreate(nbytes, kinds.physical_properties(gpu), 0)
+        elif call == "cuMemAllocPitch":
+            yield gpu.code.cuMemAllocPitch(256 * ROW, nbytes // (256 * ROW), 4)
+        else:
+            yield gpu.code.cuMemAlloc(nbytes)
+    yield gpu.download(kept)
+    yield _still_works(gpu, data)
+
+
+@program(oracle=oracle.exhaustion, level="full")
+def exhaustion(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """Allocating until memory runs out ends in the right code, all that was given is real, and freeing recovers."""
+    free, total = gpu.cu.cuMemGetInfo()
+    if gpu.software or gpu.memory_budget() < free * 8 // 10:
+        raise Skip("needs all of the free memory of a GPU, which --memory may not limit")
+    gpu.kernels.pattern_fill.grid(1, 1)(0, 0, 0)  # whatever a first launch allocates is allocated now
+    spare = Block(gpu, "device", 8 << 20)
+    chunks, status = scrubbing.take(gpu, total + (1 << 30))
+    yield status
+    spare.free()  # room for the verifier's reports
+    scrubbing.fill_all(gpu, data, chunks, 0)
+    yield scrubbing.verify_all(gpu, data, chunks, 0)[0]
+    scrubbing.give_back(gpu, chunks)
+    yield _still_works(gpu, data)
+
+
+def _named(attribute: str) -> Any:
+    return getattr(driver.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{attribute}")
+
+
+def _ask(gpu: Gpu, attribute: str, ptr: int) -> int:
+    return int(gpu.cu.cuPointerGetAttribute(_named(attribute), ptr))
+
+
+@gated(
+    oracle.attributes,
+    _kinds("device", "pitched", "pool", "virtual", "managed", "pinned", "registered"),
+    needs=["unified_addressing"],
+)
+def attributes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
+    """The first, an inner and the last byte of an allocation have its kind's attributes, until it is freed."""
+    other, block = Block(gpu, kind, QUERIED), Block(gpu, kind, QUERIED)
+    on_device = int(gpu.cu.cuMemHostGetDevicePointer(block.ptr, 0)) if block.on_host else block.ptr
+    asked = ["MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "RANGE_START_ADDR", "RANGE_SIZE", "BUFFER_ID"]
+    identities = {_ask(gpu, "BUFFER_ID", other.ptr)}
+    for ptr in (block.ptr + offset for offset in oracle.PLACES):
+        memory_type, managed, ordinal, start, size, identity = singly = [_ask(gpu, name, ptr) for name in asked]
+        identities.add(identity)
+        yield {1: "HOST", 2: "DEVICE"}.get(memory_type, memory_type)
+        yield bool(managed)
+        yield "this_device" if ordinal == int(gpu.device) else ordinal
+        holds = any(start <= base and base + QUERIED <= start + size for base in (block.ptr, on_device))
+        yield "holds_the_allocation" if holds else f"{size} bytes at {start:#x} for {ptr:#x}"
+        status, outputs = gpu.door.call("cuPointerGetAttribute", (_named("HOST_POINTER"), ptr))
+        yield error_name(status) if status else int(outputs[0]) - block.ptr
+        yield _ask(gpu, "DEVICE_POINTER", ptr) - on_device
+        together = list(map(int, gpu.cu.cuPointerGetAttributes(len(asked), list(map(_named, asked)), ptr)))
+        yield "agrees" if together == singly else f"{together} for {asked}, which one by one are {singly}"
+    yield len(identities)
+    if kind != "pool":  # a pool may keep what is freed mapped
+        block.free()
+        yield gpu.code.cuPointerGetAttribute(_named("MEMORY_TYPE"), block.ptr)
+
+
+@program(oracle=oracle.ownership, needs=["unified_addressing"])
+def ownership(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """An allocation names its context and keeps an attribute that is set; pageable memory is unknown to the driver."""
+    block, pageable = Block(gpu, "device", QUERIED), Block(gpu, "pageable", QUERIED)
+    context = _ask(gpu, "CONTEXT", block.ptr)
+    yield "this_context" if context == int(gpu.context) else hex(context)
+    for value in (1, 0):
+        gpu.cu.cuPointerSetAttribute(value, _named("SYNC_MEMOPS"), block.ptr)
+        yield bool(_ask(gpu, "SYNC_MEMOPS", block.ptr))
+    yield gpu.code.cuPointerGetAttribute(_named("MEMORY_TYPE"), pageable.ptr)
+    yield int(gpu.cu.cuPointerGetAttributes(1, [_named("MEMORY_TYPE")], pageable.ptr)[0])
+
+
+@program(oracle=oracle.alloc_free)
+def alloc_free(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """Measures allocating and freeing 4 MiB."""
+    times = []
+    for _ in range(36):
+        start = time.perf_counter()
+        gpu.cu.cuMemFree(gpu.cu.cuMemAlloc(4 << 20))
+        times.append(1e6 * (time.perf_counter() - start))
+    yield _still_works(gpu, data)
+    gpu.metric("alloc_free", times[4:], "us")
+
+
+@program(oracle=oracle.scrub, timeout=600)
+def scrub(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """All the memory that the run may take holds two patterns in turn; a planted error proves the verifier."""
+    budget = gpu.memory_budget()
+    if budget < SAMPLED:
+        raise Skip(f"needs {SAMPLED >> 20} MiB; --memory and free memory allow less")
+    chunks, _ = scrubbing.take(gpu, min(budget, 4 * SAMPLED) if gpu.software else budget)
+    fills, verifies = [], []
+    for turn in range(2):
+        fills += scrubbing.fill_all(gpu, data, chunks, turn)
+        verdict, measured = scrubbing.verify_all(gpu, data, chunks, turn)
+        verifies += measured
+        yield verdict
+    yield scrubbing.sample_all(gpu, data, chunks, 1)
+    yield pattern.sample(gpu, data, next(iter(chunks)), SAMPLED)
+    yield scrubbing.find_planted(gpu, data, chunks, 1)
+    gpu.metric("scrubbed", sum(chunks.values()) / 2**20, "MiB")
+    gpu.metric("scrub_fill", fills, "GB/s")
+    gpu.metric("scrub_verify", verifies, "GB/s")

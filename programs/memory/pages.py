@@ -1,0 +1,39 @@
+"""Host pages at addresses of our choosing, which Python's mmap cannot give."""
+
+import ctypes
+import mmap
+import os
+
+from gpuvet import Gpu, Skip
+
+_MAP_FIXED = 0x10
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+
+
+def _map(address: int, nbytes: int, protection: int, flags: int, fd: int) -> int:
+    address = _libc.mmap(address, nbytes, protection, flags, fd, 0)
+    if address == -1:
+        raise Skip(f"the target cannot map {nbytes} bytes of host memory: {os.strerror(ctypes.get_errno())}")
+    return address
+
+
+def reserve(gpu: Gpu, nbytes: int) -> int:
+    """Addresses with nothing behind them, until the case ends."""
+    address = _map(0, nbytes, 0, _PRIVATE, -1)
+    gpu.defer(_libc.munmap, address, nbytes)
+    return address
+
+
+def renew(address: int, nbytes: int) -> None:
+    """Puts new pages in place of whatever is there."""
+    _map(address, nbytes, _READ_WRITE, _PRIVATE | _MAP_FIXED | mmap.MAP_POPULATE, -1)
+
+
+def share(address: int, nbytes: int, fd: int) -> int:
+    """Puts the start of a file there."""
+    return _map(address, nbytes, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED | mmap.MAP_POPULATE, fd)
