@@ -1,0 +1,6 @@
+#include "arithmetic.cuh"
+#include "atomics.cuh"
+#include "staging.cuh"
+#include "tensor_cores.cuh"
+#include "textures.cuh"
+#include "warps.cuh"
