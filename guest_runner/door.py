@@ -49,6 +49,8 @@ class Door:
         except ValueError as error:
             # The bindings look a status up in their enum, and a driver can return any number.
             if not (unknown := re.search(r"(-?\d+) is not a valid .*CUresult", str(error))):
+                if re.search(r"\d+ is not a valid ", str(error)):  # an output that is an enum, too
+                    raise CallFailed(f"{name} gave nonsense: {error}") from None
                 raise
             status, outputs = int(unknown[1]), []
         finally:
