@@ -21,7 +21,7 @@ class Program:
     roots: list[Path] = field(default_factory=list)  # where a user's program finds its imports
     files: list[Path] = field(default_factory=list)  # and the files that it found there
 
-    @property
+    @cached_property
     def kernels(self) -> Path | None:
         beside = self.path.with_suffix(".cu")
         return beside if beside.exists() else None
@@ -33,6 +33,11 @@ class Program:
     @cached_property
     def tree(self) -> trees.Tree:
         return trees.tree(trees.under(self.base, self.files))
+
+    @cached_property
+    def in_tree(self) -> list[str]:
+        """Its own file and then its roots, as they lie in that tree."""
+        return [str(path.relative_to(self.base)) for path in (self.path, *self.roots)]
 
 
 @dataclass(eq=False)

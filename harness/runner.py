@@ -145,8 +145,8 @@ class Runner:
         image = machine.ship(cache_tree(self._kernels(case).result()))
         source: tuple[str, list[str]] = program.module, []
         if not program.module:
-            folder = Path(machine.ship(program.tree))
-            there, *roots = (str(folder / path.relative_to(program.base)) for path in (program.path, *program.roots))
+            folder = machine.ship(program.tree)
+            there, *roots = (f"{folder}/{name}".removesuffix("/.") for name in program.in_tree)
             source = there, roots
         process = self._worker(settings.inject)
         self.session.kernel_log.faults_declared = case.spec.faults

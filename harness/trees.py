@@ -29,6 +29,7 @@ def under(folder: Path, paths: Iterable[Path], prefix: str = "") -> dict[str, Pa
     return {prefix + str(path.relative_to(folder)): path for path in paths if path.is_file()}
 
 
+@functools.cache
 def cache_tree(folder: Path) -> Tree:
     """A folder of the host's cache, whose name already stands for its content."""
     return Tree(folder.name, under(folder, folder.rglob("*")))
