@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from gpuvet import Data, Gpu, program
 from gpuvet.oracles.fuzz import sequences as oracle
 from gpuvet.oracles.fuzz.model import expectations
@@ -19,7 +17,7 @@ def given(gpu: Gpu, data: Data, steps: list[list[Any]]) -> Iterator[Any]:
 def trial(gpu: Gpu, data: Data, steps: list[list[Any]]) -> Iterator[Any]:
     """Counts wrong checks and passes, so that the process lives on: a new one costs more than a hundred trials."""
     pairs = zip(expectations(map(Step._make, steps)), given(gpu, data, steps), strict=True)
-    gpu.metric("wrong", sum(not np.array_equal(expected.value, value) for expected, value in pairs), "checks")
+    gpu.metric("wrong", sum(bool(expected.observe(value)[1]) for expected, value in pairs), "checks")
     yield len(steps)
 
 

@@ -1,0 +1,77 @@
+"""For each injected fault in a call that the fuzzer makes: how soon it is found, and how short it becomes.
+
+python benchmarks/fuzz_faults.py --target local --jobs 4 [FAULT ...]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from gpuvet import journal
+from gpuvet.guest_runner.faults import FAULTS
+from gpuvet.oracles.fuzz.steps import CALLS, driver_call
+from gpuvet.result import DRIVER_FAULTS
+
+GPUVET = str(Path(sys.executable).with_name("gpuvet"))
+GENERATED = set(map(driver_call, CALLS))
+
+
+def fuzz(options: argparse.Namespace, folder: Path, *more: str) -> journal.Run:
+    given = [f"--target={options.target}", f"--seed={options.seed}", f"--out={folder}"]
+    given += [f"--config={options.config}"] if options.config else []
+    done = subprocess.run([GPUVET, "fuzz", *given, *more], capture_output=True, text=True, check=False)
+    if done.returncode not in (0, 1):
+        sys.exit(done.stdout + done.stderr)
+    return journal.read(folder)
+
+
+def measure(options: argparse.Namespace, folder: Path, name: str) -> bool:
+    limits = [f"--seconds={options.seconds}", f"--shrink-seconds={options.shrink_seconds}"]
+    limits += ["--timeout-scale=0.2"] * FAULTS[name].stalls  # or the wait for a hang would take all of the time
+    start = time.monotonic()
+    results = fuzz(options, folder / name, f"--inject={name}", *limits).results()
+    last, fired = results[-1], any(result.fired for result in results)
+    if found := fired and last.outcome in DRIVER_FAULTS:
+        seconds = sum(result.seconds for result in results)
+        size = next(line for line in last.details if "driver calls;" in line)
+        words = f"{last.outcome:5} in {seconds:4.1f} s, done in {time.monotonic() - start:5.1f} s: {size}"
+    else:
+        words = f"NOT FOUND: {last.summary or ('fired, unseen' if fired else 'never fired')}"
+    print(f"{name:44} {words}", flush=True)
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("faults", nargs="*", help="default: all in the calls that the fuzzer makes")
+    parser.add_argument("--target", required=True)
+    parser.add_argument("--config")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--shrink-seconds", type=float, default=120)
+    parser.add_argument("--out", type=Path, help="keep the runs here")
+    options = parser.parse_args()
+    if unknown := set(options.faults) - FAULTS.keys():
+        parser.error(f"{min(unknown)} is not a fault")
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
+        folder = options.out or Path(scratch)
+        sound = fuzz(options, folder / "sound", "--seconds=0")
+        if failed := [result for result in sound.results() if result.failed]:
+            sys.exit(f"with no fault: {failed[0].summary}")
+        features = sound.facts[options.target].features
+        names = options.faults or [
+            name
+            for name, fault in FAULTS.items()
+            if GENERATED & set(fault.calls) and all(features[feature] for feature in fault.needs)
+        ]
+        found = sum(pool.map(lambda name: measure(options, folder, name), names))
+    print(f"{found} of {len(names)} found")
+
+
+if __name__ == "__main__":
+    main()
