@@ -1,7 +1,6 @@
 """Appends [targets.guest-vm] to a config file, and changes nothing that is already in it."""
 
 import json
-import os
 import sys
 import tomllib
 from pathlib import Path
@@ -9,7 +8,8 @@ from pathlib import Path
 
 def entry(guest: Path, config: Path) -> str:
     def quoted(name: str) -> str:
-        return json.dumps(os.path.relpath(guest.resolve() / name, config.parent.resolve()), ensure_ascii=False)
+        path, base = guest.resolve() / name, config.parent.resolve()
+        return json.dumps(str(path.relative_to(base) if path.is_relative_to(base) else path), ensure_ascii=False)
 
     return f"""
 [targets.guest-vm]
@@ -20,7 +20,7 @@ format = "raw"
 kernel = {quoted("vmlinuz")}
 initrd = {quoted("initrd")}
 append = "console=ttyS0 quiet loglevel=5"
-args = "-accel {(guest / "accelerator").read_text().strip()} -m 1G -smp 1"
+args = "{(guest / "accelerator").read_text().strip()} -m 1G -smp 1"
 user = "root"
 identity_file = {quoted("id_ed25519")}
 """

@@ -65,9 +65,9 @@ make_disk() {
 accelerator() {
     if timeout 10 qemu-system-x86_64 -accel kvm -cpu max -m 256 -nodefaults -display none -no-reboot -serial stdio \
         -kernel vmlinuz -append 'console=ttyS0 quiet panic=-1' </dev/null 2>&1 | grep -q 'Unable to mount root'; then
-        echo kvm
+        echo "-accel kvm"
     else
-        echo tcg
+        echo "-accel tcg -cpu Nehalem" # the least that numpy needs; emulated AVX and AES only slow it down
     fi
 }
 

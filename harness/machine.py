@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import time
+import zlib
 from collections.abc import Callable
 
 import platformdirs
@@ -53,7 +54,7 @@ class Machine:
             self.about = self.link.ask("hello", deadlines.setup, kernel_log=target.kernel_log)
             paths = [self.ship(runner_tree())]
             if libraries := provision.libraries(self.link, target, deadlines):
-                paths.append(self.ship(libraries, announce="Python libraries"))
+                paths.append(self.ship(libraries, bulk="Python libraries"))
             self._serve(paths)
         except BaseException as error:
             self.close()
@@ -61,17 +62,20 @@ class Machine:
                 raise Broken(f"the runner did not start on the target: {error}\n{self.link.complaints()}") from None
             raise
 
-    def ship(self, tree: Tree, announce: str = "") -> str:
-        """The tree's folder on the target, uploading it unless it is there. `announce` names it to the user."""
+    def ship(self, tree: Tree, bulk: str = "") -> str:
+        """The tree's folder on the target, uploading it unless it is there. `bulk` names a large one to the user."""
         if tree.key not in self._shipped and not self.link.ask("has", self.deadlines.setup, key=tree.key):
             sizes = {}
-            count = progress.meter(announce, sum(path.stat().st_size for path in tree.files.values()))
+            count = progress.meter(bulk, sum(path.stat().st_size for path in tree.files.values()))
             for name, path in tree.files.items():
+                executable = os.access(path, os.X_OK)
                 with path.open("rb") as file:
                     while (chunk := file.read(_CHUNK)) or name not in sizes:
-                        self.link.send("append", chunk, name=name, executable=os.access(path, os.X_OK))
+                        # Packing pays on a large tree: an emulated guest decrypts far slower than it unpacks.
+                        data = zlib.compress(chunk, 3) if bulk else chunk
+                        self.link.send("append", data, name=name, executable=executable, packed=bool(bulk))
                         sizes[name] = file.tell()
-                        if announce:
+                        if bulk:
                             count(len(chunk))
             try:
                 self.link.ask("commit", self.deadlines.setup, key=tree.key, sizes=sizes)

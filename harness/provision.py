@@ -112,6 +112,15 @@ def _driver_major(link: Link, target: config.Target, deadlines: Deadlines) -> in
     return int(answer) // 1000 if answer.isdecimal() else None
 
 
+def _trim(folder: Path) -> None:
+    """Half of the files serve only to build or test against the libraries, and a slow guest pays for each."""
+    for unused in [folder / "bin", *folder.glob("numpy/**/tests")]:
+        shutil.rmtree(unused, ignore_errors=True)
+    for path in list(folder.rglob("*")):
+        if path.suffix in (".pyi", ".pxd", ".pyx", ".pxi", ".c", ".cpp", ".h", ".a"):
+            path.unlink()
+
+
 def _install(wanted: list[str], survey: Survey, wheels: Path | None) -> Tree:
     options = [*wheel_options(survey), *wanted]
     names = " and ".join(requirement.partition(">")[0] for requirement in wanted)
@@ -137,8 +146,7 @@ def _install(wanted: list[str], survey: Survey, wheels: Path | None) -> Tree:
         if done.returncode:
             cause = f"pip cannot install them from {wheels}" if wheels else "pip failed"
             raise failure(cause, *done.stderr.strip().splitlines()[-4:])
-        for unused in [folder / "bin", *folder.glob("numpy/**/tests")]:
-            shutil.rmtree(unused, ignore_errors=True)
+        _trim(folder)
         if (folder / "cuda").exists():
             (folder / "cuda/__init__.py").write_text(_CUDA_PACKAGE)
 

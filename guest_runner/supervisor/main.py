@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -155,8 +156,8 @@ class Supervisor:
     def do_has(self, key: str) -> bool:
         return self._store.has(key)
 
-    def do_append(self, name: str, executable: bool, payload: bytes = b"") -> None:
-        self._store.append(name, payload, executable)
+    def do_append(self, name: str, executable: bool, packed: bool, payload: bytes = b"") -> None:
+        self._store.append(name, zlib.decompress(payload) if packed else payload, executable)
 
     def do_commit(self, key: str, sizes: dict[str, int]) -> None:
         self._store.commit(key, sizes)

@@ -18,6 +18,7 @@ from gpuvet.targets.transport import Pipe, Transport
 _KEY_BLOCK = re.compile(r"-----BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS-----", re.DOTALL)
 _KEY = re.compile(r"(?:ssh-|ecdsa-)[\w-]+ AAAA[\w+/=]+")
 _SETTLE_SECONDS = 0.5
+_MONITOR_SECONDS = 2
 _TAIL_BYTES = 1 << 20
 _TAIL_LINES = 25
 
@@ -45,10 +46,7 @@ class QemuTransport(Transport):
         return self._pipe
 
     def cause_of_death(self) -> str:
-        if self._qemu is None:
-            return ""
-        self._qemu.dead.wait(_SETTLE_SECONDS)  # a dying QEMU's sockets close before its status is known
-        return self._qemu.death or ("QEMU has paused the guest" if self._qemu.paused else "")
+        return self._qemu.examine(_MONITOR_SECONDS * self._scale) if self._qemu else ""
 
     def restart(self) -> None:
         """A new process and a clean disk: the user's device may be stuck, and their driver may have harmed files."""

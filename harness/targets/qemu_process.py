@@ -25,7 +25,7 @@ _DEATHS = {
     "GUEST_CRASHLOADED": "the guest's kernel panicked",
     "RESET": "the guest was reset",
 }
-_QUIT_SECONDS = 5
+_QUIT_SECONDS = 3
 _KILL_SECONDS = 30  # giving back the pinned memory of a guest with a passed-through device is slow
 
 
@@ -71,7 +71,6 @@ class QemuProcess:
     def __init__(self, argv: list[str], cwd: Path, log: Path, on_death: Callable[[], None]) -> None:
         self.death = ""
         self.dead = threading.Event()
-        self.paused = False
         self.booted = False  # before then a reset is no death: firmware and first boots do it
         self._on_death = on_death
         self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
@@ -85,15 +84,24 @@ class QemuProcess:
                 cwd=cwd,
                 start_new_session=True,
             )
+        self._send("qmp_capabilities")
         threading.Thread(target=self._listen, daemon=True).start()
 
     def ssh_port(self, seconds: float) -> int | None:
         """None if QEMU has ended, or does not answer."""
-        with suppress(queue.Empty):
-            table = self._answers.get(timeout=seconds)
-            if found := re.search(r"\(gpuvet-net\).*?HOST_FORWARD\] +\d+ +127\.0\.0\.1 +(\d+) ", table, re.DOTALL):
-                return int(found[1])
-        return None
+        table = self._ask("info usernet", seconds) or ""
+        found = re.search(r"\(gpuvet-net\).*?HOST_FORWARD\] +\d+ +127\.0\.0\.1 +(\d+) ", table, re.DOTALL)
+        return int(found[1]) if found else None
+
+    def examine(self, seconds: float) -> str:
+        """Why the guest is not running, or "" if it is. A stuck device model takes the monitor down with it."""
+        if not self.death:
+            status = self._ask("info status", seconds)
+            if status is None:
+                self._die("QEMU itself does not answer")
+            elif "paused" in status:
+                self._die(f"QEMU has stopped the guest ({status.strip()})")
+        return self.death
 
     def stop(self) -> None:
         """Asks first, so that QEMU's devices can let go of the host's."""
@@ -111,6 +119,13 @@ class QemuProcess:
                 self._process.wait(_KILL_SECONDS)
             self._monitor.close()
 
+    def _ask(self, command: str, seconds: float) -> str | None:
+        self._send("human-monitor-command", {"command-line": command})
+        try:
+            return self._answers.get(timeout=seconds)
+        except queue.Empty:
+            return None
+
     def _send(self, command: str, arguments: dict[str, str] | None = None) -> None:
         with suppress(OSError):
             self._monitor.sendall(json.dumps({"execute": command, "arguments": arguments or {}}).encode() + b"\n")
@@ -119,13 +134,8 @@ class QemuProcess:
         with suppress(OSError, ValueError), self._monitor.makefile("rb") as lines:
             for message in map(json.loads, lines):
                 event = message.get("event")
-                if "QMP" in message:
-                    self._send("qmp_capabilities")
-                    self._send("human-monitor-command", {"command-line": "info usernet"})
-                elif isinstance(message.get("return"), str):
+                if isinstance(message.get("return"), str):
                     self._answers.put(message["return"])
-                elif event in ("STOP", "RESUME"):
-                    self.paused = event == "STOP"
                 elif event == "SHUTDOWN":
                     self._die("the guest powered off" if message["data"]["guest"] else "QEMU was told to quit")
                 elif event in _DEATHS and (self.booted or event != "RESET"):
