@@ -19,7 +19,7 @@ _OOPS = re.compile(
     r"|general protection fault(?! ip)"
 )
 # Worth reading, but a paused or overloaded guest causes them on a sound driver.
-_WARNING = re.compile(r"WARNING: |lockup|blocked for more than|Out of memory|NVRM: |SXid|overwritten before")
+_WARNING = re.compile(r"WARNING: |lockup|blocked for more than|Out of memory|SXid|overwritten before")
 _PCI = re.compile(
     r"(?<![\w:])(?:PCI:|device=)?(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?![\w:]*:[0-9a-f])", re.I
 )

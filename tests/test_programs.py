@@ -37,11 +37,11 @@ def ids(*args, level="standard"):
     return [found.id for found in catalog.Catalog(config.Config(ROOT / "none.toml")).select(args, level)]
 
 
-def test_the_smoke_level_runs_unskipped_and_prints_the_lines_that_an_h100_did(project):
+def test_the_smoke_level_runs_unskipped_and_prints_the_lines_that_a_gpu_did(project):
     done = project.run("--level=smoke", "--seed=1", "--canary")
     assert done.status == 0 and set(done.outcomes.values()) == {"pass"}
     assert done.text.count("no GPU driver was validated") == 2
-    assert (done.folder / "software.log").read_text() == (ROOT / "tests/data/h100_smoke.log").read_text()
+    assert (done.folder / "software.log").read_text() == (ROOT / "tests/data/gpu_smoke.log").read_text()
 
 
 def test_the_manuals_example_passes(project):
