@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import msgspec
+
 from gpuvet import config
 from gpuvet.cases import Case, NativeCase
 from gpuvet.compiler import nvrtc
@@ -102,6 +104,8 @@ class Selftest:
     def __init__(
         self, name: str, target: config.Target, seed: int, jobs: int, folder: Path, say: Callable[[str], None]
     ) -> None:
+        if jobs > 1:  # an Xid need not name its process, so one job's would pass for an alarm or a catch in another
+            target = msgspec.structs.replace(target, kernel_log=False)
         self._name, self._target, self._seed = name, target, seed
         self._folder, self._say = folder, say
         self._pool = ThreadPoolExecutor(jobs)
@@ -249,5 +253,5 @@ def _line(hunt: Hunt, caught: str = "caught") -> str:
     if hunt.catch:
         cost = f"try {hunt.trials}, {hunt.seconds:.1f} s"
         return f"{caught:14}  {hunt.fault.name} by {hunt.catch.key.case} ({cost}) {text.headline(hunt.catch)[:120]}"
-    why = f"fired unnoticed in {hunt.fired} processes" if hunt.fired else "never fired"
+    why = f"fired unnoticed in {hunt.fired} of {hunt.trials} tries" if hunt.fired else "never fired"
     return f"SURVIVED        {hunt.fault.name}: {why}{hunt.aside}"

@@ -51,7 +51,7 @@ def test_a_catch_names_its_case_and_what_cannot_fire_is_listed(prove):
     ("program", "why"),
     [
         (round_trip(size=8), "never fired"),
-        (round_trip(check="True"), "fired unnoticed in 1 process"),
+        (round_trip(check="True"), "fired unnoticed in 1 of 1 tries"),
         (round_trip(check="{1: True}[back[-1]]"), "no catch: suite/a broken: the program raised KeyError"),
     ],
     ids=["unreached", "unchecked", "exception"],
