@@ -204,7 +204,7 @@ def _lacking(has: Side, lacks: Side) -> list[Row]:
 
 
 def _differences(a: Mapping[str, str], b: Mapping[str, str]) -> list[Row]:
-    rows = (Row(name, a.get(name, "none"), b.get(name, "none")) for name in {**a, **b})
+    rows = (Row(name, a.get(name, "absent"), b.get(name, "absent")) for name in {**a, **b})
     return [row for row in rows if row.a != row.b]
 
 

@@ -15,9 +15,9 @@ function make(tag, className, text = "") {
 }
 
 // One bar for each digit: 0 is none and 9 is full height. The least is still tall enough to see.
-function strip(digits, className, gap = 0) {
+function strip(digits, className) {
   const [svg, path] = ["svg", "path"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
-  const bars = [...digits].map((digit, x) => (digit === "0" ? "" : `M${x} 11v-${+digit + 2}h${1 - gap}V11z`));
+  const bars = [...digits].map((digit, x) => (digit === "0" ? "" : `M${x} 11v-${+digit + 2}h1V11z`));
   path.setAttribute("d", bars.join(""));
   svg.setAttribute("viewBox", `0 0 ${digits.length} 11`);
   svg.setAttribute("preserveAspectRatio", "none");
@@ -39,7 +39,7 @@ function picture(damage) {
     make("figcaption", "", damage.words),
     strip(damage.heights, "whole"),
     axis("0", "the whole buffer; taller is more wrong", damage.end),
-    strip(damage.marks, "close", 0.2),
+    strip(damage.marks, "close"),
     axis(damage.from, "close up; a mark is a wrong element", damage.to),
   );
   return figure;
