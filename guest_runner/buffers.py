@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,7 @@ class Buffer:
         start, stop, step = part.indices(self.size)
         if step != 1:
             raise ValueError("a slice of a buffer has no step")
-        return replace(self, ptr=self.ptr + start * self.dtype.itemsize, shape=(max(0, stop - start),))
+        return Buffer(self.ptr + start * self.dtype.itemsize, (max(0, stop - start),), self.dtype, self.allocation)
 
     def host(self) -> Array:
         """The same bytes as an array. Only for managed memory."""

@@ -14,6 +14,7 @@ from gpuvet.guest_runner.errors import CallFailed, Skip
 from gpuvet.guest_runner.supervisor.ring import RAISED, Ring
 
 LIBCUDA = "libcuda.so.1"
+_HANDLES = {driver.CUstream, driver.CUevent, driver.CUfunction, driver.CUcontext}
 _ERROR_NAMES = {int(code): code.name for code in driver.CUresult}
 
 
@@ -30,11 +31,12 @@ class Door:
         self.ring = ring
         self.announce = announce
         self.used: set[str] = set()
+        self._functions: dict[str, Callable[..., Any]] = {}
 
     def call(self, name: str, args: tuple[Any, ...], label: str = "") -> tuple[int, tuple[Any, ...]]:
         """The status and the outputs. Buffers and arrays go in as their addresses."""
-        function = self._find(name)
-        args = tuple(a.ptr if type(a) is Buffer else a.ctypes.data if type(a) is np.ndarray else a for a in args)
+        function = self._functions.get(name) or self._find(name)
+        args = tuple([a.ptr if type(a) is Buffer else a.ctypes.data if type(a) is np.ndarray else a for a in args])
         self.used.add(name)
         slot = self._begin(_describe(name, args, label))
         status = RAISED
@@ -55,7 +57,7 @@ class Door:
             status, outputs = int(unknown[1]), []
         finally:
             self.ring.end(slot, status if -(1 << 31) <= status < 1 << 31 else RAISED)
-        return status, tuple(int(out) if type(out) is driver.CUdeviceptr else out for out in outputs)
+        return status, tuple([int(out) if type(out) is driver.CUdeviceptr else out for out in outputs])
 
     def checked(self, name: str, args: tuple[Any, ...], label: str = "") -> Any:
         """The call's output: None, a value, or a tuple of them."""
@@ -86,7 +88,7 @@ class Door:
 
     def _find(self, name: str) -> Callable[..., Any]:
         if function := getattr(self.backend, name, None):
-            return function
+            return self._functions.setdefault(name, function)
         if hasattr(driver, name):
             raise Skip(f"the software device lacks {name}")
         raise AttributeError(f"cuda.bindings.driver has no function {name}")
@@ -109,11 +111,13 @@ class Calls:
 
 
 def _describe(name: str, args: tuple[Any, ...], label: str) -> str:
-    shown = [(str(a) if a < 1 << 36 else hex(a)) if type(a) is int else _show(a) for a in args]
+    shown = [(f"{a}" if a < 1 << 36 else hex(a)) if type(a) is int else _show(a) for a in args]
     return f"{name}{label}({', '.join(shown)})"
 
 
 def _show(value: Any) -> str:
+    if type(value) in _HANDLES:  # first, because nearly every call has one
+        return hex(int(value))
     if isinstance(value, Buffer):
         return hex(value.ptr)
     if isinstance(value, np.ndarray):

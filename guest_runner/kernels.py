@@ -58,26 +58,26 @@ class Arguments:
     def __init__(self, kernel: str, params: list[Param], args: Sequence[Any]) -> None:
         if len(args) != len(params):
             raise TypeError(f"{kernel} takes {len(params)} arguments, not {len(args)}")
-        packed = [_pack(arg, param) for arg, param in zip(args, params, strict=True)]
-        for index, (raw, param) in enumerate(zip(packed, params, strict=True)):
-            if len(raw) != param.size:
-                raise TypeError(f"argument {index + 1} of {kernel} has {param.size} bytes, not {len(raw)}")
-        self._values = packed
-        self._pointers = (ctypes.c_char_p * len(packed))(*packed)
-        self.address = ctypes.addressof(self._pointers) if packed else 0
+        self._values = list(map(_pack, args, params))
+        for index, raw in enumerate(self._values):
+            if len(raw) != params[index].size:
+                raise TypeError(f"argument {index + 1} of {kernel} has {params[index].size} bytes, not {len(raw)}")
+        self._pointers = (ctypes.c_char_p * len(params))()
+        self._pointers[:] = self._values
+        self.address = ctypes.addressof(self._pointers) if params else 0
 
 
 def _pack(arg: Any, param: Param) -> bytes:
     if isinstance(arg, Buffer):
-        return struct.pack("Q", arg.ptr)
+        return arg.ptr.to_bytes(8, "little")
+    if isinstance(arg, int) and not param.is_float:
+        return arg.to_bytes(param.size, "little", signed=arg < 0)
     if isinstance(arg, np.ndarray) and arg.ndim:
         return struct.pack("Q", arg.ctypes.data)
     if isinstance(arg, (np.generic, np.ndarray)):
         return arg.tobytes()
-    if isinstance(arg, float) or (isinstance(arg, int) and param.is_float):
+    if isinstance(arg, (float, int)):
         return struct.pack("f" if param.size == 4 else "d", arg)
-    if isinstance(arg, int):
-        return arg.to_bytes(param.size, "little", signed=arg < 0)
     if isinstance(arg, bytes):
         return arg
     raise TypeError(f"a kernel cannot take a {type(arg).__name__}")
@@ -121,7 +121,7 @@ class Kernel:
 
 
 def _three(dim: Dim) -> tuple[int, ...]:
-    return (*map(int, dim), 1, 1)[:3] if isinstance(dim, Sequence) else (int(dim), 1, 1)
+    return (int(dim), 1, 1) if isinstance(dim, (int, np.integer)) else (*map(int, dim), 1, 1)[:3]
 
 
 class Module:
