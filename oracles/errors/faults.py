@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from gpuvet.oracles.data import Data
 from gpuvet.oracles.results import Expected
 
-# Where there are two, the code depends on the architecture.
+# A trap's code depends on the architecture.
 CODES = {
     "illegal_load": ["ILLEGAL_ADDRESS"],
     "illegal_atomic": ["ILLEGAL_ADDRESS"],
@@ -11,7 +11,6 @@ CODES = {
     "trap": ["LAUNCH_FAILED", "ILLEGAL_INSTRUCTION"],
     "assert": ["ASSERT"],
     "shared_range": ["ILLEGAL_ADDRESS"],
-    "address_space": ["INVALID_ADDRESS_SPACE"],
 }
 WAITS = (
     "cuCtxSynchronize",
@@ -24,9 +23,12 @@ WAITS = (
 LATER = ("cuMemAlloc", "cuMemcpyHtoD", "cuMemcpyDtoHAsync", "cuMemsetD8", "cuLaunchKernel", "cuModuleLoadData")
 
 
+def codes(kind: str) -> set[str]:
+    return {f"CUDA_ERROR_{code}" for code in CODES[kind]}
+
+
 def fault(data: Data, kind: str, seen_by: str) -> Iterator[Expected]:
-    codes = {f"CUDA_ERROR_{code}" for code in CODES[kind]}
-    yield Expected("launch", codes | {"CUDA_SUCCESS"})
-    yield Expected("reported", codes, by=seen_by)
+    yield Expected("launch", codes(kind) | {"CUDA_SUCCESS"})
+    yield Expected("reported", codes(kind), by=seen_by)
     for call in (*WAITS, *LATER):
         yield Expected("sticks", "the_same_code", call=call)

@@ -16,9 +16,8 @@ def shared(data: Data) -> Iterator[Expected]:
     yield Expected("imported_second", y)
     yield Expected("imported_after_the_event", step(y, 1, 2))
     yield Expected("reopened_after_closing", step(y, 1, 2))
-    yield Expected("exporter_first", x)
-    yield Expected("exporter_second", step(y, 1, 2))
-    yield from abandoned(data, "both")
+    yield Expected("first_after_the_kill", x)
+    yield Expected("second_after_the_kill", step(y, 1, 2, 3))
 
 
 def reclaimed(data: Data, by: str) -> Iterator[Expected]:

@@ -3,10 +3,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuvet.oracles.data import Data
+from gpuvet.oracles.errors import faults
 from gpuvet.oracles.results import Expected
 from gpuvet.oracles.step import step
 
-N = 17_001  # words: odd, and more than 64 KiB
+N = 51_003  # words: three rows, each of more than 64 KiB
+FINDERS = ["dlsym", "cuGetProcAddress_v2"]
+DEFAULTS = ["legacy", "per_thread"]
 FILLED = 101  # words that each of three fills covers
 
 
@@ -36,3 +39,10 @@ def not_found(data: Data, why: str) -> Iterator[Expected]:
     yield Expected("status", {"CUDA_SUCCESS", "CUDA_ERROR_NOT_FOUND"})
     yield Expected("pointer", 0)
     yield Expected("search", {"unknown": "SYMBOL_NOT_FOUND", "too_new": "VERSION_NOT_SUFFICIENT"}[why])
+
+
+def fault(data: Data, kind: str, seen_by: str) -> Iterator[Expected]:
+    yield from faults.fault(data, kind, seen_by)
+    for by in FINDERS:
+        for default in DEFAULTS:
+            yield Expected("cuStreamSynchronize", faults.codes(kind), by=by, default=default)

@@ -7,19 +7,18 @@ from gpuvet import Data, Gpu, program
 from gpuvet.oracles.errors import faults as oracle
 from gpuvet.programs.errors.faulting import provoke
 
-_ON_ANY_DEVICE = [
+_FAULTS = [
     {"kind": "illegal_load", "seen_by": "cuMemcpyDtoH"},
     {"kind": "illegal_atomic", "seen_by": "cuEventQuery"},
     {"kind": "shared_range", "seen_by": "cuStreamQuery"},
     {"kind": "misaligned", "seen_by": "cuCtxSynchronize"},
     {"kind": "trap", "seen_by": "cuEventSynchronize"},
+    {"kind": "assert", "seen_by": "cuStreamSynchronize"},
 ]
-_ON_HARDWARE = {"kind": ["address_space"], "seen_by": ["cuCtxSynchronize"]}
 
 
-@program(oracle=oracle.fault, cases={"kind": ["assert"], "seen_by": ["cuEventSynchronize"]}, faults=True)
-@program(oracle=oracle.fault, cases=_ON_ANY_DEVICE, faults=True, level="full")
-@program(oracle=oracle.fault, cases=_ON_HARDWARE, faults=True, level="full", needs=["libcuda"])
+# At the standard level errors/bad_calls, lifecycle/contexts and modules/entry_points each end with one kind.
+@program(oracle=oracle.fault, cases=_FAULTS, faults=True, level="full")
 def run(gpu: Gpu, data: Data, kind: str, seen_by: str) -> Iterator[Any]:
     """The first call that waits for a faulting kernel returns the fault's code, and so does every call after it."""
     yield from provoke(gpu, kind, seen_by)

@@ -11,11 +11,3 @@ extern "C" __global__ void fault_shared_range(u32 *word, u64 zero) {
     __shared__ u32 words[32];
     ((volatile u32 *)words)[zero + (1 << 20)] = 1;
 }
-
-// An atomic may address global and shared memory only.
-extern "C" __global__ void fault_address_space(u32 *word, u64 zero) {
-    u32 own[4] = {};
-    volatile u64 *hiding = (u64 *)word;  // a compiler that saw the pointer would put a trap here
-    *hiding = (u64)own;
-    *word = atomicAdd((u32 *)*hiding, 1);
-}

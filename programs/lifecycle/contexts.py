@@ -20,6 +20,7 @@ from gpuvet.programs.lifecycle.work import create_context, get, put, stepped
 
 _OWNER = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
 _LEFT_BEHIND = 32 << 20
+_ODD_PARTS = [(1003, 4 * N - 1003), (0, 1003)]
 
 
 def _current(gpu: Gpu) -> int:
@@ -87,7 +88,8 @@ def two_contexts(gpu: Gpu, data: Data) -> Iterator[Any]:
     kernels.gpuvet_stall.grid(1, 1)(stall)
     kernels.step.cover(N)(theirs, theirs, 1, N)
     cu.cuCtxPushCurrent(first)
-    cu.cuMemcpyPeer(ours, first, theirs, second, ours.nbytes)
+    for start, nbytes in _ODD_PARTS:
+        cu.cuMemcpyPeer(ours.ptr + start, first, theirs + start, second, nbytes)
     yield gpu.download(ours)
     cu.cuCtxPushCurrent(second)
     kernels.gpuvet_stall.grid(1, 1, stream=their_stream)(stall)
@@ -95,7 +97,8 @@ def two_contexts(gpu: Gpu, data: Data) -> Iterator[Any]:
     cu.cuEventRecord(done, their_stream)
     popped = [int(cu.cuCtxPopCurrent())]
     cu.cuStreamWaitEvent(our_stream, done, 0)
-    cu.cuMemcpyPeerAsync(ours, first, theirs, second, ours.nbytes, our_stream)
+    for start, nbytes in _ODD_PARTS:
+        cu.cuMemcpyPeerAsync(ours.ptr + start, first, theirs + start, second, nbytes, our_stream)
     cu.cuStreamSynchronize(our_stream)
     yield gpu.download(ours)
     yield [*popped, int(cu.cuCtxPopCurrent()), _current(gpu)] == [int(second), int(first), int(second)]

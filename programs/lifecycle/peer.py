@@ -83,8 +83,9 @@ class Peer:
             linux.exit_like_c(0)
         except (Skip, Wrong, CallFailed, NotSetUp) as error:
             self._pipe.send((error, self._door.used))
-        except Exception:
-            self._pipe.send((RuntimeError(traceback.format_exc()), self._door.used))
+        except Exception as error:
+            where = "".join(traceback.format_tb(error.__traceback__))
+            self._pipe.send((RuntimeError(f"{error!r}\n{where}"), self._door.used))
         finally:
             os._exit(1)
 

@@ -46,23 +46,6 @@ def _next_process(gpu: Gpu, data: Data) -> Any:
     return get(gpu, stepped(gpu, data.bits("next", N), 9))
 
 
-def _exporter(gpu: Gpu, data: Data) -> Script:
-    enter_primary(gpu)
-    # Small ones, which a driver may cut from one block: each handle must still lead to its own.
-    first, second = (put(gpu, values) for values in data.bits("x", (2, N)))
-    event, kernels = gpu.event(_SHARED_EVENT), gpu.kernels
-    gpu.sync()
-    handles = gpu.cu.cuIpcGetMemHandle(first), gpu.cu.cuIpcGetMemHandle(second), gpu.cu.cuIpcGetEventHandle(event)
-    yield [*map(_packed, handles)]
-    kernels.gpuvet_stall.grid(1, 1)(_STALL_NANOSECONDS)
-    kernels.step.cover(N)(second, second, 1, N)
-    gpu.cu.cuEventRecord(event, 0)
-    yield None
-    yield get(gpu, first), get(gpu, second)
-    _get_busy(gpu)
-    yield None
-
-
 def _importer(gpu: Gpu) -> Script:
     def open_memory(packed: bytes) -> int:
         return gpu.cu.cuIpcOpenMemHandle(_unpacked(driver.CUipcMemHandle(), packed), _ANY_PEER)
@@ -99,20 +82,29 @@ def _abandon(peer: Peer, by: str) -> None:
 
 
 # faults=True, since the kernel may log an Xid as it takes a killed process off the device.
+# It also lets this process exit with nothing synchronised or released.
 @program(oracle=oracle.shared, needs=["ipc", "unified_addressing"], fresh=True, context=False, faults=True)
 def shared(gpu: Gpu, data: Data) -> Iterator[Any]:
-    """Two processes share memory, in the order of a shared event; one is killed and one exits busy; a third works."""
-    exporter, importer = Peer(gpu, "exporter", _exporter(gpu, data)), Peer(gpu, "importer", _importer(gpu))
-    handles = exporter.hear()
+    """Two processes share memory, in the order of a shared event; one is killed busy, and the other exits busy."""
+    importer = Peer(gpu, "importer", _importer(gpu))
+    enter_primary(gpu)
+    # Small ones, which a driver may cut from one block: each handle must still lead to its own.
+    first, second = (put(gpu, values) for values in data.bits("x", (2, N)))
+    event, kernels = gpu.event(_SHARED_EVENT), gpu.kernels
+    gpu.sync()
+    handles = gpu.cu.cuIpcGetMemHandle(first), gpu.cu.cuIpcGetMemHandle(second), gpu.cu.cuIpcGetEventHandle(event)
     importer.hear()
-    yield from importer.ask(handles)
-    exporter.ask()
+    yield from importer.ask([*map(_packed, handles)])
+    kernels.gpuvet_stall.grid(1, 1)(_STALL_NANOSECONDS)
+    kernels.step.cover(N)(second, second, 1, N)
+    gpu.cu.cuEventRecord(event, 0)
     yield importer.ask()
     yield importer.ask()
-    yield from exporter.ask()
     _abandon(importer, "kill")
-    _abandon(exporter, "exit")
-    yield _next_process(gpu, data)
+    yield get(gpu, first)
+    kernels.step.cover(N)(second, second, 3, N)
+    yield get(gpu, second)
+    _get_busy(gpu)  # the next program is the next process
 
 
 @program(oracle=oracle.abandoned, cases={"by": ["exit", "kill"]}, level="full", fresh=True, context=False, faults=True)

@@ -1,1 +1,2 @@
+#include "faulting.cuh"
 #include "step.cuh"

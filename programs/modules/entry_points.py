@@ -12,12 +12,13 @@ from gpuvet.guest_runner.buffers import poisoned
 from gpuvet.guest_runner.errors import CallFailed, Wrong
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.modules import entry_points as oracle
-from gpuvet.oracles.modules.entry_points import FILLED, N
+from gpuvet.oracles.modules.entry_points import DEFAULTS, FILLED, FINDERS, N
+from gpuvet.programs.errors.faulting import provoke
 from gpuvet.programs.modules.routes import LEGACY, PER_THREAD, Route
 
-_FINDERS = ["dlsym", "cuGetProcAddress_v2"]
-_ROUTES = {"by": [*_FINDERS, "cuGetProcAddress"], "default": ["legacy", "per_thread"]}
+_ROUTES = {"by": [*FINDERS, "cuGetProcAddress"], "default": DEFAULTS}
 _BYTES = 4 * N
+_ODD = 1001  # bytes: where each copy is cut in two
 _BLOCKS = -(-N // 256)
 _POLL_SECONDS = 30
 
@@ -28,6 +29,10 @@ def _work(gpu: Gpu, route: Route, result: Array, source: Array, memory: list[Any
     def call(name: str, *args: Any) -> None:
         getattr(route, f"{name}Async")(*args, 0) if queued else getattr(route, name)(*args)
 
+    def copy(name: str, to: int, start: int, nbytes: int = _BYTES) -> None:
+        call(name, to + _ODD, start + _ODD, nbytes - _ODD)
+        call(name, to, start, _ODD)
+
     a, b, c, d = memory
     step = gpu.kernels.step
     first, second = step.arguments(b, a, 1, N), step.arguments(b, d, 2, N)
@@ -35,19 +40,19 @@ def _work(gpu: Gpu, route: Route, result: Array, source: Array, memory: list[Any
     rows.srcMemoryType, rows.srcHost = driver.CUmemorytype.CU_MEMORYTYPE_HOST, source.ctypes.data + third
     rows.dstMemoryType, rows.dstDevice = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE, a + third
     rows.WidthInBytes, rows.srcPitch, rows.dstPitch, rows.Height = third, third, third, 2
-    call("cuMemcpyHtoD", a, source, third)
+    copy("cuMemcpyHtoD", a, source.ctypes.data, third)
     call("cuMemcpy2D", rows.getPtr())
     route.cuLaunchKernel(step.handle, _BLOCKS, 1, 1, 256, 1, 1, 0, 0, first.address, 0)
-    call("cuMemcpyDtoD", c, b, _BYTES)
+    copy("cuMemcpyDtoD", c, b)
     call("cuMemsetD8", c, 0x11, 4 * FILLED)
     call("cuMemsetD16", c + 4 * FILLED, 0x2233, 2 * FILLED)
     call("cuMemsetD32", c + 8 * FILLED, 0x44556677, FILLED)
-    call("cuMemcpy", d, c, _BYTES)
+    copy("cuMemcpy", d, c)
     shape = driver.CUlaunchConfig()
     shape.gridDimX, shape.gridDimY, shape.gridDimZ = _BLOCKS, 1, 1
     shape.blockDimX, shape.blockDimY, shape.blockDimZ = 256, 1, 1
     route.cuLaunchKernelEx(shape.getPtr(), step.handle, second.address, 0)
-    call("cuMemcpyDtoH", result, b, _BYTES)
+    copy("cuMemcpyDtoH", result.ctypes.data, b)
 
 
 def _pinned(gpu: Gpu, values: Array) -> Array:
@@ -91,7 +96,7 @@ def queued(gpu: Gpu, data: Data, by: str, default: str) -> Iterator[Any]:
     for wait in ("cuStreamSynchronize", "cuStreamQuery", "cuEventRecord"):
         source, result, memory = gpu.pinned(N), gpu.pinned(N), [gpu.alloc(N).ptr for _ in range(4)]
         gpu.sync()
-        gpu.stall(producer, calls=30)
+        gpu.stall(producer, calls=40)
         gpu.cu.cuMemcpyDtoHAsync(source, x, _BYTES, producer)
         gpu.cu.cuEventRecord(ready, producer)
         route.cuStreamWaitEvent(0, ready, 0)
@@ -106,7 +111,7 @@ def queued(gpu: Gpu, data: Data, by: str, default: str) -> Iterator[Any]:
         yield result.copy()
 
 
-@program(oracle=oracle.captured, cases={"by": _FINDERS}, needs=["libcuda", "unified_addressing", "graphs"])
+@program(oracle=oracle.captured, cases={"by": FINDERS}, needs=["libcuda", "unified_addressing", "graphs"])
 def captured(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
     """To the per-thread variants stream 0 is this thread's stream: a capture of that stream takes all of their work."""
     route, source, result = Route(gpu, by, "per_thread"), _pinned(gpu, data.bits("x", N)), gpu.pinned(N)
@@ -134,3 +139,14 @@ def not_found(gpu: Gpu, data: Data, why: str) -> Iterator[Any]:
     yield status
     yield pointer
     yield {0: "SUCCESS", 1: "SYMBOL_NOT_FOUND", 2: "VERSION_NOT_SUFFICIENT"}.get(search, search)
+
+
+@program(
+    oracle=oracle.fault, cases={"kind": ["assert"], "seen_by": ["cuEventSynchronize"]}, needs=["libcuda"], faults=True
+)
+def fault(gpu: Gpu, data: Data, kind: str, seen_by: str) -> Iterator[Any]:
+    """A kernel's failed assertion is reported, however the function that waits for it was found."""
+    yield from provoke(gpu, kind, seen_by)
+    for by in FINDERS:
+        for default in DEFAULTS:
+            yield Route(gpu, by, default).code("cuStreamSynchronize", 0)

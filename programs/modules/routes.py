@@ -71,9 +71,13 @@ class Route:
     def _find(self, name: str) -> int:
         if self._by == "dlsym":
             return self._export(self._symbol(name))
-        status, pointer, _ = self.look_up(name, VERSION, PER_THREAD if self._per_thread else LEGACY)
-        if status != "CUDA_SUCCESS" or not pointer:
-            raise CallFailed(f"{self._by}({name}, {VERSION}) returned {status} and the pointer {pointer:#x}")
+        flags = PER_THREAD if self._per_thread else LEGACY
+        if self._by == "cuGetProcAddress_v2":  # the version that the bindings call
+            pointer = int(self._door.checked("cuGetProcAddress", (name.encode(), VERSION, flags))[0] or 0)
+        else:
+            pointer = self.look_up(name, VERSION, flags)[1]
+        if not pointer:
+            raise CallFailed(f"{self._by}({name}, {VERSION}) gave no pointer")
         return pointer
 
     def _call(self, label: str, pointer: int, args: tuple[Any, ...]) -> str:
