@@ -24,7 +24,7 @@ def fuzz(options: argparse.Namespace, folder: Path, *more: str) -> journal.Run:
     given = [f"--target={options.target}", f"--seed={options.seed}", f"--out={folder}"]
     given += [f"--config={options.config}"] if options.config else []
     done = subprocess.run([GPUVET, "fuzz", *given, *more], capture_output=True, text=True, check=False)
-    if done.returncode not in (0, 1):
+    if done.returncode not in (0, 1) or done.stderr:
         sys.exit(done.stdout + done.stderr)
     return journal.read(folder)
 
@@ -37,7 +37,7 @@ def measure(options: argparse.Namespace, folder: Path, name: str) -> bool:
     last, fired = results[-1], any(result.fired for result in results)
     if found := fired and last.outcome in DRIVER_FAULTS:
         seconds = sum(result.seconds for result in results)
-        size = next(line for line in last.details if "driver calls;" in line)
+        size = next(line for line in last.details if " driver calls" in line)
         words = f"{last.outcome:5} in {seconds:4.1f} s, done in {time.monotonic() - start:5.1f} s: {size}"
     else:
         words = f"NOT FOUND: {last.summary or ('fired, unseen' if fired else 'never fired')}"

@@ -17,13 +17,13 @@ from gpuvet.fuzz.triage import Finding, Triage
 from gpuvet.oracles.data import Data
 from gpuvet.oracles.fuzz import saved
 from gpuvet.oracles.fuzz.generate import generate
-from gpuvet.oracles.fuzz.steps import Step, count_calls
+from gpuvet.oracles.fuzz.steps import Step, count_calls, loop
 from gpuvet.reports import text
 from gpuvet.result import DRIVER_FAULTS, Key, Metric, Result
 from gpuvet.runner import Runner
 
 # The steps that each process lives for, in turn. Short lives give a fault in the Nth call more chances to be seen.
-_LIVES = [50_000, 50_000, 100_000, 50_000, 50_000, 100_000, 200_000, 800_000]
+_LIVES = [40_000, 40_000, 300_000, 40_000, 40_000, 900_000]
 _SHOWN_STEPS = 40
 
 
@@ -134,7 +134,8 @@ class Campaign:
     def _report(self, result: Result, finding: Finding, path: Path) -> None:
         steps, calls = finding.steps, count_calls(finding.steps)
         rate = f"failed in {finding.failures} of {finding.replays} replays" if finding.replays else "was not replayed"
-        about = [text.headline(finding.result), f"{calls:,} driver calls; it {rate}"]
+        rounds = f", with a loop of {loop(steps)[2]:,} rounds" * (loop(steps)[2] > 1)
+        about = [text.headline(finding.result), f"{calls:,} driver calls{rounds}; it {rate}"]
         origin = [f"found on {self._runner.facts.gpu} with seed {self._seed}", *text.labels(self._writer.run)]
         write_text(path, saved.text(steps, about + origin))
         write_text(path.with_suffix(".c"), export.source(steps, about + origin))

@@ -29,7 +29,7 @@ def run(
 ) -> int:
     target = config.load(settings.config).target(name)
     if target.device == "all":
-        raise UserError(f"fuzz takes one device, and {name} has device = \"all\": name one, as in --target {name}:0")
+        raise UserError(f'fuzz takes one device, and {name} has device = "all": name one, as in --target {name}:0')
     if settings.inject and settings.inject not in FAULTS:
         raise UserError(f"--inject={settings.inject} is not a fault; `gpuvet selftest --list` names them")
     if any(map(math.isnan, (limits.seconds, limits.shrink_seconds, settings.timeout_scale))):

@@ -7,7 +7,7 @@ import numpy as np
 from gpuvet.oracles.fuzz.model import Unwritten, validate
 from gpuvet.oracles.fuzz.order import Invalid
 from gpuvet.oracles.fuzz.rules import Rules
-from gpuvet.oracles.fuzz.steps import CALLS, HOST_REACH, WORK, Step, count_calls, driver_call, span, unrolled
+from gpuvet.oracles.fuzz.steps import CALLS, HOST_REACH, WORK, Step, count_calls, loop, span, unrolled
 
 Steps = list[Step]
 _NUMBERS = ("depth", "rows", "gap", "dst_at", "src_at", "size", "dst_pitch", "src_pitch", "axis")
@@ -19,7 +19,8 @@ def cost(steps: Sequence[Step]) -> tuple[int, ...]:
     """What shrinking lowers, the weightiest first."""
     doing = [step for step in steps if step.call != "check"]
     unusual = sum(step.call not in _PLAIN for step in doing) + sum(step.stream != 0 for step in doing)
-    return count_calls(doing), len(doing), unusual, sum(getattr(step, name) for step in doing for name in _NUMBERS)
+    amounts = sum(getattr(step, name) for step in doing for name in _NUMBERS)
+    return count_calls(doing), len(doing), unusual, loop(doing)[2], amounts
 
 
 def mend(steps: Sequence[Step]) -> Steps:
@@ -37,7 +38,10 @@ def mend(steps: Sequence[Step]) -> Steps:
     if rules.capture:
         begin = max(index for index, step in enumerate(kept) if step.call == "cuStreamBeginCapture")
         return mend([*kept[:begin], *kept[begin + 1 :], *(step for step in steps[-1:] if step.call == "check")])
-    if any(step.call == "repeat" for step in kept):
+    start, stop, rounds = loop(kept)
+    if rounds > 1:
+        if start == stop:
+            return []
         try:
             validate(unrolled(kept, 3))
         except Invalid:
@@ -64,7 +68,7 @@ def _checks(step: Step, rules: Rules, unwritten: Unwritten) -> Steps:
     return []
 
 
-def _as(name: str, step: Step) -> Step:
+def as_call(name: str, step: Step) -> Step:
     """Another call, with those of the step's fields that it has."""
     call = CALLS[name]
     made = Step(name, **{field: getattr(step, field) for field in call.fields})
@@ -73,8 +77,24 @@ def _as(name: str, step: Step) -> Step:
     return made._replace(size=step.size * step.rows) if call.kind == "allocate" else made
 
 
+def makes(step: Step) -> bool:
+    return CALLS[step.call].kind in ("allocate", "create")
+
+
+def without_bystanders(steps: Steps) -> Iterator[Steps]:
+    """Without what nothing uses, and without all but the last few steps behind the damage."""
+    used = {(name, getattr(step, name)) for step in steps if not makes(step) for name in ("stream", "event")}
+    used |= {("dst", number) for step in steps if not makes(step) for number in (step.dst, step.src)}
+    used |= {("stream", step.stream) for step in steps if step.dst}
+    yield [s for s in steps if not makes(s) or (own := CALLS[s.call].fields[0], getattr(s, own)) in used]
+    behind = writers(steps)
+    for count in (2, 4, 16):
+        kept = behind[:count]
+        yield [step for index, step in enumerate(steps) if index in kept or CALLS[step.call].kind not in WORK]
+
+
 def without_calls(steps: Steps) -> Iterator[Steps]:
-    for name in dict.fromkeys(step.call for step in steps):
+    for name in dict.fromkeys(step.call for step in steps if not makes(step)):
         yield [step for step in steps if step.call != name]
 
 
@@ -100,9 +120,9 @@ def simpler(steps: Steps) -> Iterator[Steps]:
         kind = CALLS[step.call].kind
         others = [step._replace(stream=0)] if step.stream else []
         if kind == "allocate":
-            others += [_as(name, step) for name in ("malloc", "cuMemAlloc", "cuMemAllocHost")]
+            others += [as_call(name, step) for name in ("malloc", "cuMemAlloc", "cuMemAllocHost")]
         elif kind in (*WORK, "write"):
-            others += [_as(name, step) for name in _PLAIN[2:]]
+            others += [as_call(name, step) for name in _PLAIN[2:]]
         elif kind == "wait":
             others += [Step("cuCtxSynchronize")]
         for other in others:
@@ -137,9 +157,9 @@ def sooner(steps: Steps) -> Iterator[Steps]:
 def smaller(steps: Steps) -> Iterator[Steps]:
     """Lower sizes and offsets: in all steps at once, since one carries what another wrote, and then in each."""
     sizes = [1, 2, 3, 4, 5, *(size + more for size in (8, 32, 64, 256, 4096, 1 << 16, 1 << 21) for more in (0, 1))]
-    for zeroed in ({"dst_at": 0, "src_at": 0}, {}):
+    for based in ([step._replace(dst_at=0, src_at=0) for step in steps], steps):
         for size in sizes:
-            yield [step._replace(size=min(size, step.size), **zeroed) for step in steps]
+            yield [step._replace(size=min(size, step.size)) for step in based]
     for buffer in {step.dst for step in steps} - {0}:
         starts = [step.dst_at for step in steps if step.dst == buffer] + [s.src_at for s in steps if s.src == buffer]
         for start in sorted(set(starts) - {0}, reverse=True):
@@ -160,52 +180,20 @@ def numbers(steps: Steps) -> Iterator[tuple[int, str]]:
 
 def stalled(steps: Steps) -> Steps:
     """With the last few writers held back, for a failure that needed one of them to be slow."""
-    writers = [index for index, step in enumerate(steps) if CALLS[step.call].kind in (*WORK, "replay")][-12:]
-    held = [[Step("stall", stream=step.stream)] * (index in writers) + [step] for index, step in enumerate(steps)]
+    late = writers(steps)[:12]
+    held = [[Step("stall", stream=step.stream)] * (index in late) + [step] for index, step in enumerate(steps)]
     return [step for pair in held for step in pair]
 
 
-def suspects(steps: Steps) -> Iterator[Step]:
-    """The last step, those that wrote the bytes which it saw, and then all the others; the latest first."""
+def writers(steps: Steps) -> list[int]:
+    """The places of the steps that wrote the bytes which the last one saw, the latest first."""
     last = steps[-1]
-    yield last
-    wanted = [(last.src, last.src_at, last.src_at + last.size)]
-    for step in reversed(steps[-500:-1]):
+    wanted, places = [(last.src, last.src_at, last.src_at + last.size)], []
+    for index in reversed(range(max(0, len(steps) - 2000), len(steps))):
+        step = steps[index]
         end = step.dst_at + span(step, step.dst_pitch)
-        if CALLS[step.call].kind in WORK and any(step.dst == b and step.dst_at < y and x < end for b, x, y in wanted):
+        writes = CALLS[step.call].kind in (*WORK, "write")
+        if writes and any(step.dst == buffer and step.dst_at < high and low < end for buffer, low, high in wanted):
+            places.append(index)
             wanted.append((step.src, step.src_at, step.src_at + span(step, step.src_pitch)))
-            yield step
-    yield from reversed(steps)
-
-
-def loops(steps: Steps) -> Iterator[Steps]:
-    """For a fault in the Nth call: one of the calls on its own, as often as the sequence made it, each time checked."""
-    for name in filter(None, dict.fromkeys(driver_call(step.call) for step in suspects(steps))):
-        places = [index for index, step in enumerate(steps) if driver_call(step.call) == name]
-        places.sort(key=lambda index: (steps[index].call == "stall", steps[index].size * steps[index].rows))
-        step, repeat = steps[places[0]], Step("repeat", value=len(places) + 8)
-        latest = {(s.stream, s.event): s for s in steps[: places[0]] if s.call.endswith("Create")}
-        made = [s for s in latest.values() if (s.event and s.event == step.event) or s.stream == step.stream != 0]
-        buffers = {s.dst: s for s in steps[: places[0]] if CALLS[s.call].kind == "allocate"}
-        made += [buffers[number]._replace(stream=0) for number in {step.dst, step.src} - {0} if number in buffers]
-        if CALLS[step.call].kind in WORK:
-            yield _checked_loop(made, repeat, step)
-        else:
-            fresh = [s for s in made if s.dst != step.dst] if CALLS[step.call].kind == "allocate" else made
-            body = mend([*fresh, Step("cuEventRecord", event=step.event), step])
-            yield [repeat, *body, *validate(body).closing()[1:]]
-
-
-def _checked_loop(made: Steps, repeat: Step, step: Step) -> Steps:
-    def fill(buffer: int, at: int, pitch: int, value: int) -> Steps:
-        first = Step("cuMemsetD8", buffer, at, size=span(step, pitch), value=value)
-        return [first, first._replace(call="write")]  # mend() keeps whichever suits the memory
-
-    if CALLS[step.call].kind == "launch":
-        step = _as("stir", step)  # which shows a launch that is repeated, too
-    wait = Step("cuCtxSynchronize")
-    ending = look(made, step.dst, step.stream)
-    landing = [s for s in ending if s.call == "malloc"]
-    setup = [*made, *landing, wait, *fill(step.src, step.src_at, step.src_pitch, 1)]
-    body = [*fill(step.dst, step.dst_at, step.dst_pitch, 254), wait, step, *(s for s in ending if s not in landing)]
-    return [*setup, repeat, *body]
+    return places

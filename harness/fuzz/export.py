@@ -1,7 +1,7 @@
 """A sequence as one C file that needs only cuda.h and libcuda."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -9,7 +9,7 @@ import jinja2
 from gpuvet.compiler import nvrtc
 from gpuvet.fuzz.cases import KERNELS
 from gpuvet.oracles.fuzz.model import Model
-from gpuvet.oracles.fuzz.steps import CALLS, HOST, Call, Step, description, grid, unrolled
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, Call, Step, description, grid, loop, unrolled
 
 _TYPES = {"b": "CUdeviceptr", "s": "CUstream", "e": "CUevent", "g": "CUgraph", "x": "CUgraphExec"}
 _MODES = ("GLOBAL", "THREAD_LOCAL", "RELAXED")
@@ -50,34 +50,42 @@ class _Body:
     def __init__(self, steps: Sequence[Step]) -> None:
         self._steps = steps
         self._model = Model()
+        self._expected: list[bytes] = []
         self._variables: dict[str, str] = {}
         self._made: dict[int, Step] = {}
 
     def lines(self) -> list[str]:
-        loop = next((index for index, step in enumerate(self._steps) if step.call == "repeat"), len(self._steps))
-        lines = list(self._statements(self._steps[:loop]))
-        if body := self._steps[loop + 1 :]:
-            rounds = self._steps[loop].value
-            if self._rounds_are_alike():
-                lines += [f"for (int round = 0; round < {rounds}; round++) {{"]
-                lines += [*(f"    {line}" for line in self._statements(body)), "}"]
-            else:
-                lines += self._statements(list(body) * rounds)
+        steps, (start, stop, rounds) = self._steps, loop(self._steps)
+        lines = self._statements(steps[:start])
+        body = self._statements(steps[start:stop])
+        if self._rounds_are_alike(steps[start:stop], rounds):
+            indented = [f"    {line}" for line in body]
+            lines += [f"for (int round = 0; round < {rounds}; round++) {{", *indented, "}"] if body else []
+        else:
+            self._model = Model()
+            lines = self._statements(unrolled(steps[:stop]))
+        lines += self._statements(steps[stop:])
         return [f"{kind} {name};" for name, kind in self._variables.items()] + lines
 
-    def _rounds_are_alike(self) -> bool:
-        """Whether each check in the loop expects the same bytes every time."""
-        model, seen = Model(), dict[int, bytes]()
-        for step in unrolled([step._replace(value=n) if step.call == "check" else step for n, step in enumerate(self._steps)]):
-            model.apply(step)
-            if step.call == "check" and seen.setdefault(step.value, now := model.src(step).tobytes()) != now:
-                return False
-        return True
+    def _rounds_are_alike(self, body: Sequence[Step], rounds: int) -> bool:
+        """Takes the model through the other rounds. Does each check expect what it did in the first?"""
+        checks, first = sum(step.call == "check" for step in body), len(self._expected)
+        for step in list(body) * (rounds - 1):
+            self._apply(step)
+        return self._expected[first:] == self._expected[first - checks : first] * (rounds - 1)
 
-    def _statements(self, steps: Sequence[Step]) -> Iterator[str]:
+    def _apply(self, step: Step) -> None:
+        self._model.apply(step)
+        if step.call == "check":
+            self._expected.append(self._model.src(step).tobytes())
+
+    def _statements(self, steps: Sequence[Step]) -> list[str]:
+        lines = []
         for step in steps:
-            self._model.apply(step)
-            yield from getattr(self, "_" + CALLS[step.call].kind)(step, CALLS[step.call]).split("\n")
+            self._apply(step)
+            if (call := CALLS[step.call]).kind != "repeat":
+                lines += getattr(self, "_" + call.kind)(step, call).split("\n")
+        return lines
 
     def _new(self, letter: str, number: int) -> str:
         self._variables[f"{letter}{number}"] = _TYPES[letter]
@@ -112,7 +120,7 @@ class _Body:
         return f"write_pattern(HOST({_at(step.dst, step.dst_at)}), {step.size}, {step.value});"
 
     def _check(self, step: Step, call: Call) -> str:
-        expected = self._model.src(step).tobytes()
+        expected = self._expected[-1]
         rows = ['"\\x' + expected[at : at + 24].hex(" ").replace(" ", "\\x") + '"' for at in range(0, step.size, 24)]
         return f"CHECK({_at(step.src, step.src_at)}, {step.size}, " + "\n      ".join(rows) + ");"
 
@@ -142,7 +150,9 @@ class _Body:
 
     def _launch(self, step: Step, call: Call) -> str:
         src = _at(step.src, step.src_at) if call.src else 0
-        args = f"ARGS({_at(step.dst, step.dst_at)}, {src}, {step.size}, {step.value})"
+        args = (
+            f"{'TABLE_' * (step.call == 'spell')}ARGS({_at(step.dst, step.dst_at)}, {src}, {step.size}, {step.value})"
+        )
         shape = ", ".join(map(str, (*grid(step), step.block, 1, 1)))
         return f"CU(cuLaunchKernel({step.call}, {shape}, 0, {_stream(step)}, {args}, NULL));"
 

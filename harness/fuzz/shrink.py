@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from gpuvet.fuzz import edits
 from gpuvet.fuzz.edits import Steps
-from gpuvet.oracles.fuzz.steps import Step, count_calls
+from gpuvet.oracles.fuzz.steps import CALLS, Step, count_calls
 
 _FEW = 60  # steps, above which only removing them is worth the time
 
@@ -22,13 +23,15 @@ class Shrinker:
         before = None
         while before != self.best and self._has_time():
             before = self.best
+            self._first_that_fails(edits.without_bystanders)
             self._first_that_fails(edits.without_calls)
             self.remove_steps()
             if len(self.best) <= _FEW:
                 for edit in (edits.sooner, edits.merged, edits.simpler, edits.smaller, edits.without_pairs):
                     self._first_that_fails(edit)
                     self.remove_steps()
-                self._lower_numbers()
+                for index, name in list(edits.numbers(self.best)):
+                    self.lower(index, name)
         return self.best
 
     def remove_steps(self) -> Steps:
@@ -39,7 +42,9 @@ class Shrinker:
             end = len(self.best)
             while end > 0 and self._has_time():
                 start = max(0, end - length)
-                self._attempt(self.best[:start] + self.best[end:])
+                # With what makes a buffer, all its users would go too.
+                spared = list(filter(edits.makes, self.best[start:end])) if length > 1 else []
+                self._attempt(self.best[:start] + spared + self.best[end:])
                 end = min(start, len(self.best))
         return self.best
 
@@ -62,23 +67,14 @@ class Shrinker:
         while any(map(self._attempt, edit(self.best))):
             pass
 
-    def _lower_numbers(self) -> None:
-        for index, name in list(edits.numbers(self.best)):
-            if index < len(self.best):
-                self._lower(index, name)
-
-    def _lower(self, index: int, name: str) -> None:
+    def lower(self, index: int, name: str) -> None:
         """Takes powers of two off, the largest first, which keeps the alignment on which a fault may depend."""
-
-        def attempt(value: int) -> bool:
-            return self._attempt([*self.best[:index], step._replace(**{name: value}), *self.best[index + 1 :]])
-
-        step = self.best[index]
-        least = 1 if name == "size" else Step._field_defaults[name]
-        if getattr(step, name) <= least or attempt(least):
-            return
-        for bit in reversed(range(getattr(step, name).bit_length())):
-            value = getattr(step, name) - (1 << bit)
-            if value > least and attempt(value):
-                if self.best[index : index + 1] != [step := step._replace(**{name: value})]:
-                    return  # mending has moved the steps
+        least = 1 if name in ("size", "value") else Step._field_defaults[name]
+        most = getattr(self.best[index], name) if index < len(self.best) else 0
+        for less in (most - least, *(1 << bit for bit in reversed(range(most.bit_length())))):
+            if index >= len(self.best):  # mending has dropped steps
+                return
+            step = self.best[index]
+            change: dict[str, Any] = {name: getattr(step, name) - less}
+            if change[name] >= least and name in CALLS[step.call].fields:
+                self._attempt([*self.best[:index], step._replace(**change), *self.best[index + 1 :]])

@@ -1,5 +1,6 @@
 """From a failure in a long-lived process to the shortest sequence that fails in a new one."""
 
+import itertools
 import re
 import time
 from contextlib import suppress
@@ -7,9 +8,10 @@ from dataclasses import dataclass
 
 from gpuvet.fuzz import cases, edits
 from gpuvet.fuzz.edits import Steps
+from gpuvet.fuzz.loops import loops
 from gpuvet.fuzz.shrink import Shrinker
 from gpuvet.oracles.fuzz.model import validate
-from gpuvet.oracles.fuzz.steps import Step, unrolled
+from gpuvet.oracles.fuzz.steps import Step, loop, unrolled
 from gpuvet.result import Result
 from gpuvet.runner import Runner
 
@@ -41,10 +43,10 @@ def up_to_failure(steps: Steps, result: Result, earlier: int = 0) -> Steps:
     if not (found := _NUMBER.search(result.summary)):
         return steps
     end = earlier + int(found[1])
-    for index, step in enumerate(steps):
-        if step.call == "repeat" and index + 1 < end:
-            rounds = -(-(end - index - 1) // (len(steps) - index - 1))
-            return [*steps[:index], step._replace(value=rounds), *steps[index + 1 :]]
+    start, stop, rounds = loop(steps)
+    if start < stop:
+        rounds = max(1, min(rounds, -(-(end - start) // (stop - start))))
+        return [*steps[: start - 1], steps[start - 1]._replace(value=rounds), *steps[start:]]
     while end < len(steps) and _captures(steps[:end]):
         end += 1
     return [step for step in steps[: end - 1] if step.call != "check"] + steps[end - 1 : end]
@@ -64,14 +66,19 @@ class Triage:
         self._outcome = result.outcome
         self._alone = up_to_failure(last, result)
         self._deadline = time.monotonic() + seconds
-        # A hang costs its time limit, so trials get a short one. What is kept must also hang for the full limit.
-        self._patience = min(120, 3 / min(1, runner.settings.timeout_scale))
+        # A hang costs its whole time limit, so here that is short, until the last replay.
+        self._limit = min(120, 3 / min(1, runner.settings.timeout_scale)) if result.outcome == "hang" else 120
         self._replays = 1 if result.outcome in ("hang", "lost") else REPLAYS
 
     def run(self) -> None:
+        found = self.best
         with suppress(Unusable):
             if self._has_time() and self._reproduce():
                 self._shrink()
+                if self._outcome == "hang":
+                    self._limit = 120
+                    confirmed = self._replay(self.best.steps, 1)
+                    self.best = confirmed if confirmed.failures else found
                 self._narrow()
 
     def _has_time(self) -> bool:
@@ -84,28 +91,45 @@ class Triage:
         if self._outcome == "wrong":
             self._adopt(edits.mend(edits.stalled(self._alone)))
         if not self.best.failures:
-            self.best = self._replay(whole, 2 * self._replays if self._outcome == "wrong" else self._replays, early=True)
+            self.best = self._replay(
+                whole, 2 * self._replays if self._outcome == "wrong" else self._replays, early=True
+            )
         return self.best.failures > 0
 
     def _shrink(self) -> None:
-        warm = len(self.best.steps) < 5000 and self._fails_warm(self.best.steps)
-        shrunk = Shrinker(self.best.steps, self._fails_warm, self._deadline).run() if warm else None
-        self._run(_NOTHING)  # ends the process of the trials
-        if shrunk and self._adopt(shrunk) and not self.best.steady and self._outcome == "wrong":
-            self._adopt(edits.mend(edits.stalled(shrunk)))
-        polished = self.best.steps is shrunk and len(shrunk or ()) <= _SHORT
+        # A call that fails or hangs has named itself, and may do so again with nothing around it.
+        polished = (self._outcome != "wrong" and self._loop(1)) or self._shrink_warm()
         if len(self.best.steps) > _SHORT:
-            polished = self._loop()
-        # A new process may need less, since it has no stale bytes that happen to be right.
+            polished = self._loop(None)
+        # Even so a new process may need less, since it has no stale bytes that happen to be right.
         shrinker = Shrinker(self.best.steps, self._fails_afresh, self._deadline)
-        if (steps := shrinker.remove_steps() if polished else shrinker.run()) is not self.best.steps:
-            self._adopt(steps)
+        start, stop, _ = loop(shrinker.remove_steps() if polished else shrinker.run())
+        if (
+            start < stop
+            and self._outcome == "wrong"
+            and not any(step.call == "check" for step in shrinker.best[start:stop])
+        ):
+            shrinker.lower(start - 1, "value")  # no check has told in which round it failed
+        if shrinker.best is not self.best.steps:
+            self._adopt(shrinker.best)
 
-    def _loop(self) -> bool:
-        for loop in filter(None, map(edits.mend, edits.loops(self.best.steps))):
+    def _shrink_warm(self) -> bool:
+        if len(self.best.steps) > 5000:
+            return False
+        warm = self._fails_warm(self.best.steps)
+        shrunk = Shrinker(self.best.steps, self._fails_warm, self._deadline).run() if warm else []
+        self._run(_NOTHING)  # ends the process of the trials
+        adopted = warm and self._adopt(shrunk)
+        if warm and self._outcome == "wrong" and not (adopted and self.best.steady):
+            self._adopt(edits.mend(edits.stalled(shrunk)))
+        return adopted
+
+    def _loop(self, most: int | None) -> bool:
+        for steps in filter(None, itertools.islice(loops(self.best.steps), most)):
             if not self._has_time():
                 break
-            if self._fails_afresh(loop) and self._adopt(loop):
+            first = self._replay(steps, 1)
+            if first.failures and self._adopt(up_to_failure(steps, first.result)):
                 return True
         return False
 
@@ -114,7 +138,7 @@ class Triage:
         best = self.best
         best.steps = up_to_failure(best.steps, best.result)
         last, damage = best.steps[-1], best.result.damage
-        if damage and last.call == "check" and not any(step.call == "repeat" for step in best.steps):
+        if damage and last.call == "check":
             size = min(last.size - damage.first, _SHOWN_BYTES)
             best.steps[-1] = last._replace(src_at=last.src_at + damage.first, size=size)
 
@@ -129,7 +153,7 @@ class Triage:
         """If `early`, a first replay that fails is the only one."""
         found = Finding(steps, self.best.result)
         while found.replays < times and (not found.replays or self._has_time() or len(steps) <= _SHORT):
-            result = self._run(cases.case("fuzz/replay", steps))
+            result = self._run(cases.case("fuzz/replay", steps, timeout=self._limit))
             found.replays += 1
             if result.outcome == self._outcome:
                 found.failures, found.result = found.failures + 1, result
@@ -138,23 +162,19 @@ class Triage:
         return found
 
     def _fails_afresh(self, steps: Steps) -> bool:
-        if self._outcome == "wrong" and not any(step.call == "check" for step in steps) and self.best.result.damage:
+        if self.best.result.damage and not any(step.call == "check" for step in steps):
             return False
-        case = cases.case("fuzz/trial", steps, timeout=self._limit())
+        case = cases.case("fuzz/trial", steps, timeout=self._limit)
         return all(self._run(case).outcome == self._outcome for _ in range(self._confirmations(steps, 1)))
 
     def _fails_warm(self, steps: Steps) -> bool:
         """In a process that lives on for as long as no call fails."""
-        case = cases.case("fuzz/trial", steps + validate(unrolled(steps)).closing(), "trial", self._limit())
+        case = cases.case("fuzz/trial", steps + validate(unrolled(steps)).closing(), "trial", self._limit)
         for _ in range(self._confirmations(steps, 2)):
             result = self._run(case, following=case)
-            wrong = result.outcome == "pass" and result.metrics["wrong"].value
-            if ("wrong" if wrong else result.outcome) != self._outcome:
+            if ("wrong" if "wrong" in result.metrics else result.outcome) != self._outcome:
                 return False
         return True
-
-    def _limit(self) -> float:
-        return self._patience if self._outcome == "hang" else 120
 
     def _confirmations(self, steps: Steps, usual: int) -> int:
         """With no stall, lost ordering shows only by luck, so it must show many times running."""

@@ -1,18 +1,18 @@
-"""Sequences from a seed. Steps are drawn freely; a wait goes in only where the rules find a race, so each matters."""
+"""Sequences from a seed. Each draws its own mix of calls, kinds of memory and sizes."""
 
 import itertools
 from collections.abc import Collection
 
+from gpuvet.oracles.fuzz.builder import Builder
 from gpuvet.oracles.fuzz.choices import Choices
-from gpuvet.oracles.fuzz.order import Invalid, Race
-from gpuvet.oracles.fuzz.rules import MAX_ROWS, Rules
-from gpuvet.oracles.fuzz.steps import CALLS, DEVICE, HOST, HOST_REACH, WORK, Step, span
+from gpuvet.oracles.fuzz.rules import MAX_ROWS
+from gpuvet.oracles.fuzz.steps import CALLS, DEVICE, HOST, WORK, Step, span
 
-_WORK = [name for name, call in CALLS.items() if call.kind in WORK] + ["paint", "stir", "mix"] * 2
-_WAITS = [name for name, call in CALLS.items() if call.kind == "wait"]
+_WORK = [name for name, call in CALLS.items() if call.kind in WORK] + ["stir", "mix", "write"]
 # The largest buffer, and the steps: large sequences are short, so that they take about as long as the others.
 _SCALES = [(300, 1500)] * 3 + [(5000, 1500)] * 6 + [(150_000, 400)] * 2 + [(5 << 20, 50)]
-_MANAGED_SIZE = 300_000
+_MANAGED_SIZE = 2 << 20
+_CROWD = 300  # small buffers, alive at once
 
 
 def generate(seed: int, features: Collection[str], scale: tuple[int, int] | None = None) -> list[Step]:
@@ -20,21 +20,15 @@ def generate(seed: int, features: Collection[str], scale: tuple[int, int] | None
     return _Generator(Choices(seed), features, scale).sequence()
 
 
-class _Generator:
+class _Generator(Builder):
     def __init__(self, draw: Choices, features: Collection[str], scale: tuple[int, int] | None) -> None:
-        self.draw, self.rules = draw, Rules()
-        self.steps: list[Step] = []
+        super().__init__(draw)
         self.numbers = itertools.count(1)
         self.largest, self.length = scale or draw.one(_SCALES)
         offered = [name for name, call in CALLS.items() if not call.needs or call.needs in features]
         self.allocators = draw.some([name for name in offered if CALLS[name].memory and CALLS[name].kind != "free"])
-        self.work, self.waits = draw.some(_WORK), draw.some(_WAITS)
+        self.work = draw.some(_WORK)
         self.graphs = "graphs" in features and draw.chance(0.5)
-        self.streams, self.events = [0], list[int]()
-        self.stream = 0
-        self.care = draw.one((0.1, 1, 1))  # how often bytes are read before they are overwritten; each read is a wait
-        self.unread: dict[int, list[tuple[int, int]]] = {}
-        self.by_kinds: dict[frozenset[str], list[int]] = {}
 
     def sequence(self) -> list[Step]:
         draw = self.draw
@@ -45,8 +39,12 @@ class _Generator:
             self.new_buffer(name)
         moves = [(self.read_something, 20), (self.hand_over, 4), (self.renew_buffer, draw.one((2, 2, 20)))]
         moves += [(self.renew_handle, 4), (self.capture, 6 * self.graphs), (self.replay, 30 * self.graphs)]
+        moves += [(self.burst, 2 * (self.length > 1000))]
         rare = [move for move, thousandths in moves for _ in range(thousandths)]
         self.hand_over()
+        if self.largest <= 5000 and self.length > 1000 and draw.chance(0.05):
+            for _ in range(_CROWD):
+                self.new_buffer("cuMemAlloc")
         while len(self.steps) < self.length:
             if (place := draw.below(1000)) < len(rare):
                 rare[place]()
@@ -55,56 +53,6 @@ class _Generator:
         for number in self.rules.buffers:
             self.read_whole(number)
         return self.steps + self.rules.closing()
-
-    def add(self, step: Step | None) -> bool:
-        """Adds the step after whatever waits it needs, unless it is invalid in some other way."""
-        while step:
-            try:
-                self.rules.apply(step)
-            except Race as race:
-                self.separate(race, step.stream)
-            except Invalid:
-                return False
-            else:
-                self.steps.append(step)
-                return True
-        return False
-
-    def add_work(self, step: Step | None) -> None:
-        """A fault that fires once must not be painted over, so what the step would hide is read first."""
-        if step:
-            start, end = step.dst_at, step.dst_at + span(step, step.dst_pitch)
-            hides = any(start <= low and high <= end for low, high in self.unread.get(step.dst, ()))
-            if hides and step.call not in ("stir", "mix") and self.draw.chance(self.care):
-                self.read_whole(step.dst)
-            if self.add(step):
-                self.unread.setdefault(step.dst, []).append((start, end))
-
-    def separate(self, race: Race, stream: int) -> None:
-        if race.stream not in self.streams:
-            self.add(Step("cuCtxSynchronize"))
-        elif self.rules.capture or (not race.by_host and self.draw.chance(0.8)):
-            self.tie(race.stream, stream)
-        else:
-            name = self.draw.one(self.waits)
-            if "event" in CALLS[name].fields:
-                event = self.draw.one(self.events)
-                self.add(Step("cuEventRecord", event=event, stream=race.stream))
-                self.add(Step(name, event=event))
-            else:
-                self.add(Step(name, stream=race.stream if CALLS[name].fields else 0))
-
-    def tie(self, earlier: int, later: int) -> None:
-        event = self.draw.one(self.events)
-        self.add(Step("cuEventRecord", event=event, stream=earlier))
-        self.add(Step("cuStreamWaitEvent", stream=later, event=event))
-        if self.draw.chance(0.1):  # the wait must hold to the record that came before it
-            self.add(Step("cuEventRecord", event=event, stream=self.draw.one(self.streams)))
-
-    def buffer(self, kinds: frozenset[str]) -> int:
-        if kinds not in self.by_kinds:
-            self.by_kinds[kinds] = [number for number, memory in self.rules.buffers.items() if memory.kind in kinds]
-        return self.draw.one(self.by_kinds[kinds])
 
     def draw_work(self, name: str) -> Step | None:
         draw, call, buffers = self.draw, CALLS[name], self.rules.buffers
@@ -146,25 +94,8 @@ class _Generator:
             shape |= {"depth": depth, "rows": rows, "gap": draw.offset(lines // depth - rows)}
         return shape
 
-    def read(self, buffer: int, at: int, size: int) -> None:
-        """Has the host look at these bytes, by way of host memory if it cannot reach them."""
-        buffers = self.rules.buffers
-        if buffers[buffer].kind not in HOST_REACH:
-            landing = self.buffer(HOST)
-            landing = landing if buffers[landing].size >= size else self.by_kinds[HOST][0]
-            if landing in self.unread:
-                self.read_whole(landing)
-            name = self.draw.one(("cuMemcpyDtoH", "cuMemcpyDtoHAsync"))
-            self.add(Step(name, landing, 0, buffer, at, size, stream=self.stream if "Async" in name else 0))
-            buffer, at = landing, 0
-        self.add(Step("check", src=buffer, src_at=at, size=size))
-
     def read_something(self) -> None:
         self.read_whole(self.buffer(DEVICE | HOST))
-
-    def read_whole(self, buffer: int) -> None:
-        self.unread.pop(buffer, None)
-        self.read(buffer, 0, self.rules.buffers[buffer].size)
 
     def hand_over(self) -> None:
         """Holds a writer back and uses its bytes elsewhere, so that ordering that is lost shows every time."""
@@ -178,12 +109,22 @@ class _Generator:
                 self.add(Step("stir", step.dst, step.dst_at, size=step.size, block=128, stream=self.stream))
             self.read(step.dst, step.dst_at, span(step, step.dst_pitch))
 
+    def burst(self) -> None:
+        """Fills a queue, and runs up the driver's counters. No launch hides the one before, so none needs a read."""
+        if step := self.draw_work("stir"):
+            for _ in range(self.draw.size(600)):
+                self.add(step._replace(size=min(step.size, 256), value=self.draw.below(256)))
+            self.unread.setdefault(step.dst, []).append((step.dst_at, step.dst_at + 1))
+
     def new_buffer(self, name: str) -> None:
         draw, number, call = self.draw, next(self.numbers), CALLS[name]
         size = self.largest  # of the first two, which stay: all that there is fits in them
         if len(self.rules.buffers) >= 2:
             size = draw.size(min(size, _MANAGED_SIZE) if call.memory == "managed" else size)
         rows = draw.size(min(size, 64)) if "rows" in call.fields else 1
+        if rows > 1 and size >= 1024:  # rows with no padding, so that the last is used too
+            rows = min(rows, size // 512)
+            size = (size // rows & -512) * rows
         stream = self.stream if "stream" in call.fields else 0
         step = Step(name, number, size=size // rows, value=draw.one(call.flags or (0,)), stream=stream, rows=rows)
         self.add(step._replace(call="malloc") if call.kind == "lock" else step)

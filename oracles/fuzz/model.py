@@ -8,7 +8,7 @@ import numpy as np
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.fuzz.order import Invalid
 from gpuvet.oracles.fuzz.rules import Rules
-from gpuvet.oracles.fuzz.steps import CALLS, WORK, Step
+from gpuvet.oracles.fuzz.steps import CALLS, TABLE, WORK, Step
 from gpuvet.oracles.results import Expected
 
 
@@ -62,6 +62,8 @@ class Model:
         dst = self.dst(step)
         if step.call in ("write", "paint"):
             dst[:] = pattern(step.value, step.size)
+        elif step.call == "spell":
+            dst[:] = np.resize(pattern(step.value, TABLE)[::-1], step.size)
         elif step.call in ("stir", "mix"):
             dst *= 5
             dst += pattern(step.value, step.size)

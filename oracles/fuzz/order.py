@@ -52,9 +52,10 @@ class Order:
 
     def wait(self, clock: int) -> None:
         host = self.host = self.host | clock
-        for touches in self._pending.values():
-            if touches:
-                touches[:] = [touch for touch in touches if not touch[0] & host]
+        for buffer, touches in list(self._pending.items()):
+            touches[:] = [touch for touch in touches if not touch[0] & host]
+            if not touches:
+                del self._pending[buffer]
 
     def wait_for_all(self) -> None:
         """Starts the bits afresh, which keeps clocks short however long the sequence is."""

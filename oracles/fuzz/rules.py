@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from gpuvet.oracles.fuzz.order import Invalid, Order, Touch
-from gpuvet.oracles.fuzz.steps import CALLS, DEVICE, HOST, MAX_SIZE, Call, Step, grid, span
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, MAX_SIZE, Call, Step, grid, span
 
 MAX_MEMORY = 256 << 20
 MAX_MANAGED = 16 << 20
@@ -39,7 +39,7 @@ class Rules:
         self.executables: dict[int, Graph] = {}
         self.order = Order()
         self.capture: Graph | None = None
-        self._repeats = False
+        self._marks = ["repeat", "end", ""]
         self._methods = {name: getattr(self, "_" + call.kind) for name, call in CALLS.items()}
 
     def apply(self, step: Step) -> None:
@@ -106,8 +106,9 @@ class Rules:
             graph.uses |= used
 
     def _repeat(self, step: Step, call: Call) -> None:
-        require(step.value and not self._repeats, "a sequence may have one `repeat`, with a value above 0")
-        self._repeats = True
+        require(step.call == self._marks[0], "a sequence may have one `repeat`, and then one `end`")
+        require(step.value or step.call == "end", "its value must be above 0")
+        del self._marks[0]
 
     def _allocate(self, step: Step, call: Call) -> None:
         size = step.size * step.rows

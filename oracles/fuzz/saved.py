@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from gpuvet.oracles.fuzz.model import validate
 from gpuvet.oracles.fuzz.order import Invalid
-from gpuvet.oracles.fuzz.steps import CALLS, MAX_STEPS, Step, count_calls, unrolled
+from gpuvet.oracles.fuzz.steps import CALLS, MAX_CHECKS, MAX_STEPS, Step, count_calls, loop, unrolled
 
 FORMAT = 1
 _NAMES = {name.lower(): name for name in CALLS}
@@ -41,12 +41,14 @@ def parse(content: str) -> list[Step]:
             raise too_long
         numbers.append(number)
         steps.append(_step(number, words))
-    for index, step in enumerate(steps):
-        if step.call == "repeat":
-            if index + step.value * (len(steps) - index - 1) >= MAX_STEPS:
-                raise too_long
-            numbers += numbers[index + 1 :] * (min(step.value, MAX_STEPS) - 1)
-            break
+    start, stop, rounds = loop(steps)
+    if start == stop and rounds > 1:
+        raise Malformed(f"line {numbers[start - 1]} repeats nothing")
+    if len(steps) + (rounds - 1) * (stop - start) > MAX_STEPS:
+        raise too_long
+    numbers[start:stop] *= max(1, rounds)
+    if sum(step.call == "check" for step in unrolled(steps)) > MAX_CHECKS:
+        raise Malformed(f"it has more checks than the limit of {MAX_CHECKS:,}")
     if not count_calls(steps):
         raise Malformed("it makes no driver call, so it could never fail")
     try:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 MAX_SIZE = 8 << 20  # of one buffer
 MAX_STEPS = 1_000_000
+MAX_CHECKS = 20_000  # each prints a line, and the runner limits those
+TABLE = 4000  # bytes in the parameter that `spell` takes by value
 
 # Kinds of memory. "pooled" is from cuMemAllocAsync, and "registered" is "pageable" while it is page-locked.
 DEVICE = frozenset({"device", "pooled", "managed"})
@@ -74,7 +76,8 @@ CALLS = {
     "cuMemFree": Call("free", ("dst",), DEVICE),
     "cuMemFreeAsync": Call("free", ("dst", "stream"), frozenset({"pooled"})),
     "cuMemFreeHost": Call("free", ("dst",), frozenset({"pinned"})),
-    "repeat": Call("repeat", ("value",)),  # all the steps after it, that many times
+    "repeat": Call("repeat", ("value",)),  # the steps from here to `end`, that many times
+    "end": Call("repeat", ()),
     "write": Call("write", _WRITE, HOST_REACH),
     "check": Call("check", _fields("src src_at size"), src=HOST_REACH),
     **_with_async("cuMemcpyHtoD", Call("copy", _COPY, DEVICE, HOST)),
@@ -85,6 +88,7 @@ CALLS = {
     "cuMemcpy2DUnaligned": Call("copy", _COPY_2D, _ANY, _ANY),
     **_with_async("cuMemcpy3D", Call("copy", (*_COPY_2D, "depth", "gap"), _ANY, _ANY)),
     "paint": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
+    "spell": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
     "stir": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
     "mix": Call("launch", (*_COPY, "value", *_LAUNCH), KERNEL_REACH, KERNEL_REACH),
     "stall": Call("stall", ("stream",)),
@@ -128,12 +132,19 @@ def count_calls(steps: Iterable[Step]) -> int:
     return sum(step.call not in _BY_HOST for step in steps)
 
 
+def loop(steps: Sequence[Step]) -> tuple[int, int, int]:
+    """Where the repeated steps start and stop, and how often they run. Without a loop, there are none."""
+    names = [step.call for step in steps]
+    if "repeat" not in names:
+        return len(steps), len(steps), 1
+    start = names.index("repeat") + 1
+    return start, [*names, "end"].index("end", start), steps[start - 1].value
+
+
 def unrolled(steps: Sequence[Step], most: int = MAX_STEPS) -> list[Step]:
-    """With the steps after a `repeat` written out, at most `most` times."""
-    for index, step in enumerate(steps):
-        if step.call == "repeat":
-            return [*steps[: index + 1], *list(steps[index + 1 :]) * min(step.value, most)]
-    return list(steps)
+    """With the loop written out, at most `most` times."""
+    start, stop, rounds = loop(steps)
+    return [*steps[:start], *list(steps[start:stop]) * min(rounds, most), *steps[stop:]]
 
 
 def needs(steps: Iterable[Step]) -> tuple[str, ...]:

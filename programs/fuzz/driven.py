@@ -15,9 +15,10 @@ def given(gpu: Gpu, data: Data, steps: list[list[Any]]) -> Iterator[Any]:
 
 
 def trial(gpu: Gpu, data: Data, steps: list[list[Any]]) -> Iterator[Any]:
-    """Counts wrong checks and passes, so that the process lives on: a new one costs more than a hundred trials."""
-    pairs = zip(expectations(map(Step._make, steps)), given(gpu, data, steps), strict=True)
-    gpu.metric("wrong", sum(bool(expected.observe(value)[1]) for expected, value in pairs), "checks")
+    """Tells of a wrong check by a metric, so that the process lives on: a new one costs a hundred trials."""
+    for expected, value in zip(expectations(map(Step._make, steps)), given(gpu, data, steps), strict=True):
+        if expected.observe(value)[1]:
+            gpu.metric("wrong", 1, "checks")
     yield len(steps)
 
 

@@ -13,12 +13,12 @@ from gpuvet.guest_runner.buffers import host_array
 from gpuvet.guest_runner.door import error_name
 from gpuvet.guest_runner.errors import CallFailed, Wrong
 from gpuvet.oracles.fuzz.model import pattern
-from gpuvet.oracles.fuzz.steps import CALLS, HOST, Call, Step, description, grid
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, TABLE, Call, Step, description, grid
 
 POLL_SECONDS = 100
 _NOT_READY = int(driver.CUresult.CUDA_ERROR_NOT_READY)
 _MEMORY_TYPES = {True: driver.CUmemorytype.CU_MEMORYTYPE_HOST, False: driver.CUmemorytype.CU_MEMORYTYPE_DEVICE}
-_PARAMETERS = struct.Struct("QQII")
+_PARAMETERS = struct.Struct(f"QQII{TABLE}s")
 
 # Not numpy's memory, which could go while it is still registered.
 _libc = ctypes.CDLL(None)
@@ -40,7 +40,7 @@ class Executor:
         self._executables: dict[int, Any] = {}
         # One block for every launch, as in a C program: the driver must have copied it when the call returns.
         self._parameters = ctypes.create_string_buffer(_PARAMETERS.size)
-        self._table = (ctypes.c_void_p * 4)(*(ctypes.addressof(self._parameters) + at for at in (0, 8, 16, 20)))
+        self._table = (ctypes.c_void_p * 5)(*(ctypes.addressof(self._parameters) + at for at in (0, 8, 16, 20, 24)))
 
     def run(self, steps: Sequence[Step]) -> Iterator[Any]:
         """Yields what each check sees, and then the number of steps."""
@@ -116,7 +116,8 @@ class Executor:
 
     def _launch(self, step: Step, call: Call) -> None:
         dst, src = self._pointers[step.dst] + step.dst_at, self._pointers[step.src] + step.src_at
-        _PARAMETERS.pack_into(self._parameters, 0, dst, src, step.size, step.value)
+        table = pattern(step.value, TABLE).tobytes() if step.call == "spell" else b""
+        _PARAMETERS.pack_into(self._parameters, 0, dst, src, step.size, step.value, table)
         shape = (self._kernels[step.call].handle, *grid(step), step.block, 1, 1, 0)
         args = (*shape, self._streams[step.stream], ctypes.addressof(self._table), 0)
         self._gpu.door.checked("cuLaunchKernel", args, f"<{step.call}>{self._label}")

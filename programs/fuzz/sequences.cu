@@ -1,4 +1,4 @@
-// One thread a byte, on a grid that lies along any one axis. All three take the same arguments.
+// One thread a byte, on a grid that lies along any one axis. Their first four arguments are the same.
 
 __device__ inline u32 place() { return (blockIdx.x + blockIdx.y + blockIdx.z) * blockDim.x + threadIdx.x; }
 
@@ -10,6 +10,16 @@ __device__ inline u8 pattern(u32 i) {
 extern "C" __global__ void paint(u8 *dst, const u8 *, u32 size, u32 key) {
     const u32 i = place();
     if (i < size) dst[i] = pattern(key + i);
+}
+
+struct Table {
+    u8 bytes[4000];
+};
+
+// From a large parameter, read backwards so that even one thread needs its last byte.
+extern "C" __global__ void spell(u8 *dst, const u8 *, u32 size, u32, const Table table) {
+    const u32 i = place();
+    if (i < size) dst[i] = table.bytes[3999 - i % 4000];
 }
 
 // These two give other bytes if they are repeated, or change places.

@@ -1,0 +1,54 @@
+"""For a fault in the Nth call: one call in a loop, in place of all that the process did."""
+
+from collections.abc import Iterator
+
+from gpuvet.fuzz.edits import Steps, as_call, look, makes, mend, writers
+from gpuvet.oracles.fuzz.model import validate
+from gpuvet.oracles.fuzz.steps import CALLS, MAX_CHECKS, MAX_STEPS, WORK, Step, driver_call, span
+
+_WAIT, _END = Step("cuCtxSynchronize"), Step("end")
+_SPARE_ROUNDS = 8
+
+
+def loops(steps: Steps) -> Iterator[Steps]:
+    """One for each call, as often as the sequence made it; first those most likely to be at fault."""
+    suspects = [steps[-1], *(steps[index] for index in writers(steps)), *reversed(steps)]
+    for name in filter(None, dict.fromkeys(driver_call(step.call) for step in suspects)):
+        places = [index for index, step in enumerate(steps) if driver_call(step.call) == name]
+        place = min(places, key=lambda index: (steps[index].call == "stall", steps[index].size * steps[index].rows))
+        step, repeat = steps[place], Step("repeat", value=len(places) + _SPARE_ROUNDS)
+        made = _made_for(step, steps[:place])
+        if name == "cuLaunchKernel":
+            yield _launches(repeat)
+        elif CALLS[step.call].kind in WORK:
+            if repeat.value <= MAX_CHECKS // 4:
+                yield mend(_checked_each_time(made, repeat, step))
+        elif body := mend([*made, Step("cuEventRecord", event=step.event), step]):
+            body += validate(body).closing()[CALLS[step.call].kind != "allocate" :]
+            if repeat.value * len(body) < MAX_STEPS:
+                yield mend([repeat, *body, _END])
+
+
+def _made_for(step: Step, before: Steps) -> Steps:
+    """The steps that made the streams, events and buffers that this one uses."""
+    wanted = {("stream", step.stream), ("event", step.event), ("dst", step.dst), ("dst", step.src)}
+    latest = {(own := CALLS[s.call].fields[0], getattr(s, own)): s for s in [*before, step] if makes(s)}
+    made = [maker for key, maker in latest.items() if key in wanted and maker is not step]
+    return [maker._replace(stream=0) if maker.dst else maker for maker in made]
+
+
+def _launches(repeat: Step) -> Steps:
+    """One check is enough, since every `stir` builds on the one before."""
+    setup = [Step("cuMemAlloc", 1, size=4), Step("cuMemsetD8", 1, size=4, value=1)]
+    return [*setup, repeat, Step("stir", 1, size=4, block=4), _END, *look(setup, 1, 0)]
+
+
+def _checked_each_time(made: Steps, repeat: Step, step: Step) -> Steps:
+    def fill(buffer: int, at: int, pitch: int, value: int) -> Steps:
+        first = Step("cuMemsetD8", buffer, at, size=span(step, pitch), value=value)
+        return [first, as_call("write", first)]  # mend() keeps whichever suits the memory
+
+    ending = look(made, step.dst, step.stream)
+    setup = [*made, *filter(makes, ending), _WAIT, *fill(step.src, step.src_at, step.src_pitch, 1)]
+    body = [*fill(step.dst, step.dst_at, step.dst_pitch, 254), _WAIT, step, *(s for s in ending if not makes(s))]
+    return [*setup, repeat, *body, _END]

@@ -1,0 +1,173 @@
+"""The fuzzer's sequences are correct programs, however they are generated, edited or saved."""
+
+import random
+from contextlib import closing
+
+import pytest
+
+from gpuvet import config
+from gpuvet.errors import UserError
+from gpuvet.fuzz import cases, edits
+from gpuvet.fuzz.loops import loops
+from gpuvet.fuzz.shrink import Shrinker
+from gpuvet.oracles.fuzz import saved
+from gpuvet.oracles.fuzz.generate import generate
+from gpuvet.oracles.fuzz.model import expectations, validate
+from gpuvet.oracles.fuzz.steps import CALLS, FEATURES, count_calls, unrolled
+from gpuvet.runner import Runner
+from gpuvet.settings import Settings
+
+SOFTWARE = [name for name in FEATURES if name != "graphs"]
+EDITS = [edits.without_bystanders, edits.without_calls, edits.sooner, edits.merged, edits.simpler, edits.smaller]
+START = """gpuvet-fuzz 1
+cuStreamCreate stream=1 value=1; cuStreamCreate stream=2 value=1; cuStreamCreate stream=3; cuEventCreate event=1
+cuMemAlloc dst=1 size=8; cuMemAllocHost dst=2 size=8; malloc dst=3 size=8
+"""
+
+
+def parse(steps):
+    return saved.parse((START + steps).replace(";", "\n"))
+
+
+def on(stream):
+    return f"cuMemsetD8Async dst=1 size=8 value=7 stream={stream}"
+
+
+RECORD, WAIT = "cuEventRecord event=1 stream=1", "cuStreamWaitEvent stream=2 event=1"
+BEGIN, END = "cuStreamBeginCapture stream=1", "cuStreamEndCapture stream=1 graph=1; cuGraphInstantiate graph=1"
+DOWNLOAD = "cuMemcpyDtoHAsync dst=2 src=1 size=8 stream=1"
+
+
+@pytest.mark.parametrize(
+    ("steps", "why"),
+    [
+        (f"{on(1)}; {on(2)}", "races"),
+        (f"{on(1)}; {on(0)}", "races"),
+        (f"{on(3)}; {on(0)}; {on(3)}", None),
+        (f"{on(1)}; {RECORD}; {WAIT}; {on(2)}", None),
+        (f"{RECORD}; {on(1)}; {WAIT}; {on(2)}", "races"),
+        (f"{on(1)}; {DOWNLOAD}; check src=2 size=8", "races"),
+        (f"{on(1)}; {DOWNLOAD}; cuStreamQuery stream=1; check src=2 size=8", None),
+        (f"{on(1)}; {DOWNLOAD}; cuStreamSynchronize stream=2; check src=2 size=8", "races"),
+        (f"{DOWNLOAD}; cuCtxSynchronize; check src=2 size=8", "nothing has written"),
+        ("cuMemcpyHtoD dst=1 src=3 size=8; write dst=3 size=8", None),
+        (f"cuMemcpyHtoD dst=1 src=3 size=8; {on(1)}", "races"),
+        ("cuMemcpyHtoDAsync dst=1 src=3 size=8; write dst=3 size=8", "races"),
+        (f"{on(1)}; cuMemFree dst=1", "races"),
+        ("cuMemAllocAsync dst=4 size=8 stream=1; paint dst=4 size=8 stream=2", "races"),
+        ("cuMemsetD8 dst=1 dst_at=1 size=8", "past the end"),
+        ("cuMemsetD32 dst=1 dst_at=2 size=4", "not aligned"),
+        ("cuMemcpyDtoD dst=1 dst_at=1 src=1 size=4", "overlap"),
+        ("paint dst=3 size=8", "pageable"),
+        (f"{BEGIN}; {RECORD}; {WAIT}; {on(2)}; {END}", "joined"),
+        (f"{BEGIN}; {RECORD}; {WAIT}; {on(1)}; {on(2)}", "races"),
+        (f"{BEGIN}; {on(1)}; {END}; cuGraphLaunch graph=1 stream=2; {on(1)}", "races"),
+        (f"{BEGIN}; {on(1)}; {END}; cuMemFree dst=1; cuGraphLaunch graph=1", "gone"),
+        (f"{BEGIN}; {RECORD}; {END}; {WAIT}", "not been recorded"),
+        (BEGIN, "left open"),
+        (f"repeat value=2; {on(1)}; {RECORD}; {WAIT}; {on(2)}", "races"),
+    ],
+)
+def test_the_rules_allow_only_what_cuda_promises(steps, why):
+    if why:
+        with pytest.raises(saved.Malformed, match=why):
+            parse(steps)
+    else:
+        assert len(parse(steps)) == 8 + steps.count(";")
+
+
+def test_the_model_gives_the_bytes_worked_out_by_hand():
+    steps = parse(
+        "cuMemsetD16 dst=1 size=8 value=513; cuMemsetD2D8 dst=1 dst_at=1 size=2 rows=2 dst_pitch=4 value=9;"
+        "cuMemcpyDtoH dst=3 src=1 size=8; check src=3 size=8"
+    )
+    assert next(expectations(steps)).value.tolist() == [1, 9, 9, 2, 1, 9, 9, 2]
+
+
+def test_generated_sequences_are_valid_use_every_call_and_survive_saving():
+    names = set()
+    for seed in range(30):
+        steps = generate(seed, FEATURES)
+        assert saved.parse(saved.text(steps)) == steps
+        rules = validate(steps)
+        assert len(rules.closing()) == 1, "nothing is left to release"
+        names |= {step.call for step in steps}
+    assert names == CALLS.keys() - {"repeat", "end"}
+    assert generate(3, FEATURES) == generate(3, FEATURES) != generate(4, FEATURES)
+    assert not any(CALLS[step.call].needs for seed in range(5) for step in generate(seed, ()))
+
+
+def edited(seed, features):
+    """A walk through the shrinker's edits."""
+    draw = random.Random(seed)
+    steps = generate(seed, features, (300, 70))
+    steps = steps[: max(index for index, step in enumerate(steps) if step.call == "check") + 1]
+    yield from draw.sample([loop for loop in loops(steps) if loop], 3)
+    yield edits.mend(edits.stalled(steps))
+    for _ in range(12):
+        thinned = [step for step in steps if edits.makes(step) or draw.random() < 0.9]
+        mended = edits.mend(draw.choice([*draw.choice(EDITS)(thinned), thinned]))
+        if count_calls(mended):
+            yield mended
+            steps = mended if len(mended) > 20 else steps
+
+
+def test_an_edited_sequence_still_passes_on_the_strict_software_device(tmp_path):
+    """It finds races by its own means, and runs no work before a wait demands it."""
+    checks = 0
+    with closing(Runner("software", config.load(None).target("software"), Settings(), tmp_path)) as runner:
+        for seed in range(20):
+            for steps in edited(seed, SOFTWARE):
+                case = cases.case("fuzz/edited", steps + validate(unrolled(steps)).closing())
+                result = runner.run(case, seed, following=case)
+                assert result.outcome == "pass", (result.summary, result.details, saved.text(steps))
+                checks += len(result.lines) - 1
+    assert checks > 500
+
+
+def test_an_edited_sequence_with_graphs_is_valid():
+    captures = 0
+    for seed in range(40):
+        for steps in edited(seed, FEATURES):
+            assert saved.parse(saved.text(steps)) == steps
+            captures += any(step.call == "cuStreamEndCapture" for step in steps)
+    assert captures
+
+
+def test_shrinking_reaches_the_least_size_and_heeds_its_deadline():
+    def fails(steps):
+        validate(steps)
+        return any(step.call == "mix" and step.size > 100 for step in steps)
+
+    steps = next(steps for seed in range(50) if fails(steps := generate(seed, FEATURES, (5000, 200))))
+    assert Shrinker(steps, fails, deadline=0).run() == steps
+    shrunk = Shrinker(steps, fails, deadline=float("inf")).run()
+    assert count_calls(shrunk) <= 3
+    assert [step.size for step in shrunk if step.call == "mix"] == [101]
+
+
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path):
+    path = tmp_path / "a.fuzz"
+    path.write_bytes(b"\xef\xbb\xbf\r\nGPUVET-FUZZ 1\r\n\r\n  CUMEMALLOC Dst=1\tsize=8  # why\r\ncuMemFree dst=1")
+    assert saved.text(cases.read(path)) == "gpuvet-fuzz 1\ncuMemAlloc dst=1 size=8\ncuMemFree dst=1\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "not a saved fuzz case"),
+        ("gpuvet-fuzz 2\n", "format 2"),
+        ("gpuvet-fuzz 1\nmalloc dst=1 size=1", "could never fail"),
+        ("gpuvet-fuzz 1\n\ncuFly", "line 3: there is no step"),
+        ("gpuvet-fuzz 1\ncuMemAlloc dst=1 size=-1", "line 2: size=-1 does not fit"),
+        ("gpuvet-fuzz 1\ncuMemAlloc dst=1 size=9999999999", "line 2 is not part of a correct program"),
+        ("gpuvet-fuzz 1\nrepeat value=9999999999\ncuCtxSynchronize", "more steps than the limit"),
+        ("gpuvet-fuzz 1\nrepeat value=9999999999\nend\ncuCtxSynchronize", "repeats nothing"),
+        ("gpuvet-fuzz 1\nrepeat\ncuCtxSynchronize", "line 2 .* above 0"),
+        ("gpuvet-fuzz 1\nrepeat value=2\ncuEventCreate event=1", "line 3 .* new event"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, message):
+    (tmp_path / "a.fuzz").write_text(content)
+    with pytest.raises(UserError, match=message):
+        cases.read(tmp_path / "a.fuzz")
