@@ -38,7 +38,24 @@ class Door:
         function = self._functions.get(name) or self._find(name)
         args = tuple([a.ptr if type(a) is Buffer else a.ctypes.data if type(a) is np.ndarray else a for a in args])
         self.used.add(name)
-        slot = self._begin(_describe(name, args, label))
+        status, outputs = self._enter(name, function, args, _describe(name, args, label))
+        return status, tuple([int(out) if type(out) is driver.CUdeviceptr else out for out in outputs])
+
+    def prepare(self, name: str, args: tuple[Any, ...], allowed: int = 0) -> Callable[[], int]:
+        """A call to make many times, described only once. It gives its status, which must be 0 or `allowed`."""
+        function, text = self._find(name), _describe(name, args, "")
+        self.used.add(name)
+
+        def call() -> int:
+            status = self._enter(name, function, args, text)[0]
+            if status and status != allowed:
+                raise CallFailed(f"{text} returned {error_name(status)} ({status})")
+            return status
+
+        return call
+
+    def _enter(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], text: str) -> tuple[int, Any]:
+        slot = self._begin(text)
         status = RAISED
         try:
             code, *outputs = function(*args)
@@ -57,7 +74,7 @@ class Door:
             status, outputs = int(unknown[1]), []
         finally:
             self.ring.end(slot, status if -(1 << 31) <= status < 1 << 31 else RAISED)
-        return status, tuple([int(out) if type(out) is driver.CUdeviceptr else out for out in outputs])
+        return status, outputs
 
     def checked(self, name: str, args: tuple[Any, ...], label: str = "") -> Any:
         """The call's output: None, a value, or a tuple of them."""
