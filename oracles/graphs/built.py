@@ -71,9 +71,12 @@ def many_updates(data: Data, route: str, times: int) -> Iterator[Expected]:
 
 
 def disabled(data: Data) -> Iterator[Expected]:
-    for kind in SWITCHABLE:
+    x = data.bits("x", (4, N))
+    for row, kind in enumerate(SWITCHABLE):
         for enabled in (0, 1):
-            result = piped(data.bits("x", WORDS), recipe(data), without="" if enabled else kind)
+            result = np.stack([step(x[0], 1), np.full(N, word(data), np.uint32), x[3], x[3]])
+            if not enabled:
+                result[row] = x[row]
             yield Expected("cuGraphNodeGetEnabled", enabled, node=kind)
             yield Expected("replayed", result, node=kind, enabled=enabled)
 
@@ -82,7 +85,7 @@ def clone(data: Data) -> Iterator[Expected]:
     x, first, second = data.bits("x", WORDS), recipe(data), recipe(data, second=True)
     yield Expected("clone", x := piped(x, first))
     yield Expected("changed_clone", x := piped(x, second))
-    yield Expected("clone_without_host_node", x := piped(x, second, without="host"))
+    yield Expected("clone_without_host_node", x := piped(x, second, host=False))
     yield Expected("original", piped(x, first))
 
 

@@ -31,17 +31,14 @@ def recipe(data: Data, second: bool = False) -> Recipe:
     return Recipe((word(data, "key"), 700), (word(data, "fill"), 130), copy=100, host=WORDS - 10)
 
 
-def piped(x: Array, *recipes: Recipe, without: str = "") -> Array:
+def piped(x: Array, *recipes: Recipe, host: bool = True) -> Array:
     """The host's words after one run of the pipeline for each recipe."""
     for each in recipes:
         (key, stepped), (value, first), x = each.kernel, each.fill, x.copy()
-        if without != "kernel":
-            x[:stepped] = step(x[:stepped], key)
-        if without != "fill":
-            x[first : first + FILLED] = value
-        if without != "copy":
-            x[-COPIED:] = x[each.copy : each.copy + COPIED]
-        if without != "host":
+        x[:stepped] = step(x[:stepped], key)
+        x[first : first + FILLED] = value
+        x[-COPIED:] = x[each.copy : each.copy + COPIED]
+        if host:
             x = host_step(x, each.host)
     return x
 

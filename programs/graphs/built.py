@@ -156,17 +156,21 @@ def many_updates(gpu: Gpu, data: Data, route: str, times: int) -> Iterator[Any]:
 
 @program(oracle=oracle.disabled, needs=GRAPHS)
 def disabled(gpu: Gpu, data: Data) -> Iterator[Any]:
-    """A disabled kernel, fill or copy node does nothing until it is enabled again."""
-    work, lane, graph = Pipeline(gpu, data), Lane(gpu), new_graph(gpu)
-    made = work.build(graph, recipe(data))
+    """A disabled kernel, fill or copy node does nothing until it is enabled again, and the other nodes still run."""
+    lane, graph, start = Lane(gpu, "null"), new_graph(gpu), data.bits("x", (4, N))
+    x = gpu.alloc(start.shape)
+    # No edges: NVIDIA's driver 580 gives stale data to the node that follows a disabled fill.
+    work = [step_node(gpu, x, 1, N), nodes.fill_node(x[N:].ptr, word(data), N)]
+    work.append(nodes.copy_node(x[2 * N :].ptr, x[3 * N :].ptr, 4 * N))
+    made = [add(gpu, graph, params) for params in work]
     executable = instantiate(gpu, graph)
-    for kind in oracle.SWITCHABLE:
+    for node in made:
         for enabled in (0, 1):
-            work.host[:] = data.bits("x", work.host.size)
-            gpu.cu.cuGraphNodeSetEnabled(executable, made[kind], enabled)
-            yield gpu.cu.cuGraphNodeGetEnabled(executable, made[kind])
+            gpu.cu.cuMemcpyHtoD(x, start, x.nbytes)
+            gpu.cu.cuGraphNodeSetEnabled(executable, node, enabled)
+            yield gpu.cu.cuGraphNodeGetEnabled(executable, node)
             replay(lane, executable)
-            yield work.host.copy()
+            yield gpu.download(x)
 
 
 @program(oracle=oracle.clone, needs=GRAPHS)

@@ -108,10 +108,11 @@ def replays(gpu: Gpu, data: Data, times: int) -> Iterator[Any]:
     lane, x = Lane(gpu), gpu.upload(data.bits("x", 1))
     gpu.sync()
     executable, samples = instantiate(gpu, _two_steps(lane, x, 0)), []
+    launch = lane.prepare("cuGraphLaunch", executable, lane.stream)
     for _ in range(times // oracle.TIMED):
         start = time.perf_counter()
         for _ in range(oracle.TIMED):
-            gpu.cu.cuGraphLaunch(executable, lane.stream)
+            launch()
         samples.append(1e6 * (time.perf_counter() - start) / oracle.TIMED)
     lane.sync()
     gpu.metric("graph_launch", samples[1:], "us")  # the first is the warm-up

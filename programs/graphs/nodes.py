@@ -156,5 +156,5 @@ class Pipeline:
         lane.cu.cuMemcpyDtoDAsync(x[-COPIED:], x[recipe.copy :], 4 * COPIED, lane.stream)
         lane.cu.cuMemcpyDtoHAsync(self.host, x, x.nbytes, lane.stream)
         # Not through the bindings, which free what they wrap a host function in after its first call.
-        direct = lane.cu if lane.cu is not self.gpu.cu else by_address(self.gpu)[0]
-        direct.cuLaunchHostFunc(lane.stream, libc_function("nrand48"), self.host[recipe.host :])
+        call = (lane.stream, libc_function("nrand48"), self.host[recipe.host :])
+        by_address(self.gpu).checked("cuLaunchHostFunc" + lane.suffix, call)

@@ -15,7 +15,7 @@ from gpuvet.guest_runner.errors import CallFailed, Wrong
 from gpuvet.oracles.launches import launch as oracle
 from gpuvet.oracles.ordering.models import word
 from gpuvet.programs.launches import entries
-from gpuvet.programs.ordering.lanes import Lane
+from gpuvet.programs.ordering.lanes import Lane, waiter
 
 ONE = (1, 1, 1)
 _REAL = ["libcuda"]
@@ -227,7 +227,7 @@ def cluster(gpu: Gpu, data: Data, size: str, set_by: str) -> Iterator[Any]:
 def latency(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Measures a launch, and a launch with a wait for it, as Python sees them."""
     lane, x = Lane(gpu), gpu.upload(data.bits("x", 1))
-    launch = lane.stepper(x, 1)
+    launch, sync = lane.stepper(x, 1), waiter(lane, "stream")
     gpu.sync()
     for name, wait in (("launch", False), ("launch_and_sync", True)):
         samples = []
@@ -236,7 +236,7 @@ def latency(gpu: Gpu, data: Data) -> Iterator[Any]:
             for _ in range(oracle.TIMED):
                 launch()
                 if wait:
-                    lane.sync()
+                    sync()
             samples.append(1e6 * (time.perf_counter() - start) / oracle.TIMED)
             lane.sync()
         gpu.metric(name, samples[1:], "us")  # the first is the warm-up

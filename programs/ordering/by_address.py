@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from gpuvet import Gpu
-from gpuvet.guest_runner.door import Calls, Door, error_name
+from gpuvet.guest_runner.door import Door
 from gpuvet.guest_runner.errors import Skip, Wrong
 
 PER_THREAD = "_ptsz"  # the entry points for which stream 0 is the calling thread's own stream
@@ -35,12 +35,10 @@ class _Addresses:
         return call
 
 
-def by_address(gpu: Gpu, suffix: str = "") -> tuple[Calls, Calls]:
-    """Stand-ins for gpu.cu and gpu.code."""
+def by_address(gpu: Gpu) -> Door:
     door = Door(_Addresses(gpu), gpu.door.ring, gpu.door.announce)
     door.used = gpu.door.used
-    checked = Calls(lambda name, args: door.checked(name + suffix, args))
-    return checked, Calls(lambda name, args: error_name(door.call(name + suffix, args)[0]))
+    return door
 
 
 def require_call(gpu: Gpu, name: str, version: int) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 from cuda.bindings import driver
 
 from gpuvet import Buffer, Gpu
-from gpuvet.guest_runner.errors import CallFailed, Wrong
+from gpuvet.guest_runner.door import Calls, error_name
+from gpuvet.guest_runner.errors import Wrong
 from gpuvet.oracles.data import Array
 from gpuvet.programs.ordering.by_address import PER_THREAD, by_address, libc_function
 
@@ -17,6 +18,7 @@ BLOCKING, NON_BLOCKING = 0, 1
 BLOCKING_SYNC, NO_TIMING = 1, 2
 PINNED = ["mapped_host", "unified_addressing"]  # kernels here work on pinned memory, where the host sees it at once
 BLOCK = 128
+_NOT_READY = int(driver.CUresult.CUDA_ERROR_NOT_READY)
 _PATIENCE = 25  # seconds of polling
 
 _HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -30,14 +32,22 @@ class Lane:
         self.gpu = gpu
         self.handle = _open(gpu, kind)
         self.stream = 0 if kind == "ptsz" else self.handle
-        self.cu, self.code = by_address(gpu, PER_THREAD) if kind == "ptsz" else (gpu.cu, gpu.code)
+        door, self.suffix = (by_address(gpu), PER_THREAD) if kind == "ptsz" else (gpu.door, "")
+        self.cu = Calls(lambda name, args: door.checked(name + self.suffix, args))
+        self.code = Calls(lambda name, args: error_name(door.call(name + self.suffix, args)[0]))
+        self._door = door
 
-    def stepper(self, x: Buffer | Array, key: int, nanoseconds: int = 0) -> Callable[[], None]:
+    def prepare(self, name: str, *args: Any, allowed: int = 0) -> Callable[[], int]:
+        """A call to make many times, quickly."""
+        return self._door.prepare(name + self.suffix, args, allowed)
+
+    def stepper(self, x: Buffer | Array, key: int, nanoseconds: int = 0) -> Callable[[], int]:
         """A function that launches slow_step on `x`."""
         kernel = self.gpu.kernels.slow_step
         arguments = kernel.arguments(x, key, x.size, nanoseconds)
         shape = (kernel.handle, -(-x.size // BLOCK), 1, 1, min(x.size, BLOCK), 1, 1, 0, self.stream)
-        return lambda: self.cu.cuLaunchKernel(*shape, arguments.address, 0)
+        self.gpu.defer(id, arguments)  # keeps them alive
+        return self.prepare("cuLaunchKernel", *shape, arguments.address, 0)
 
     def step(self, x: Buffer | Array, key: int) -> None:
         self.stepper(x, key)()
@@ -96,45 +106,41 @@ def delay(gpu: Gpu, calls: int) -> int:
     return int(1e9 * calls * min(max(20e-6, 2 * gpu.call_seconds), 500e-6))
 
 
-def poll(query: Callable[[Any], str], handle: Any, name: str) -> None:
-    """Returns when the query says that the work is done."""
+def short_delay(gpu: Gpu) -> int:
+    """Nanoseconds that outlast two prepared calls, for loops of thousands of rounds."""
+    return int(1e9 * min(max(10e-6, gpu.call_seconds / 2), 100e-6))
+
+
+def _poll(query: Callable[[], int], name: str) -> None:
     deadline = time.monotonic() + _PATIENCE
-    while (status := query(handle)) == "CUDA_ERROR_NOT_READY":
+    while query():
         if time.monotonic() > deadline:
             raise Wrong(f"{name} still returns CUDA_ERROR_NOT_READY after {_PATIENCE} s")
-    if status != "CUDA_SUCCESS":
-        raise CallFailed(f"{name} returned {status}")
 
 
-def waiter(lane: Lane, wait: str) -> Callable[[], None]:
+def waiter(lane: Lane, wait: str) -> Callable[[], object]:
     """A function that returns, by one of the host's ways to wait, when the lane's work is done."""
     gpu = lane.gpu
+    if wait == "context":
+        return gpu.door.prepare("cuCtxSynchronize", ())
+    if wait == "named_context":
+        return gpu.door.prepare("cuCtxSynchronize_v2", (gpu.context,))
+    if wait == "stream":
+        return lane.prepare("cuStreamSynchronize", lane.stream)
+    if wait == "stream_query":
+        return functools.partial(_poll, lane.prepare("cuStreamQuery", lane.stream, allowed=_NOT_READY), "cuStreamQuery")
+
     event = gpu.event({"blocking_event": BLOCKING_SYNC, "untimed_event": NO_TIMING}.get(wait, 0))
-
-    def on_event() -> None:
-        lane.record(event)
-        if wait == "event_query":
-            poll(gpu.code.cuEventQuery, event, "cuEventQuery")
-        else:
-            gpu.cu.cuEventSynchronize(event)
-
-    def on_flagged_event() -> None:
-        lane.cu.cuEventRecordWithFlags(event, lane.stream, 0)
-        gpu.cu.cuEventSynchronize(event)
-
-    def on_context_event() -> None:
-        gpu.cu.cuCtxRecordEvent(gpu.context, event)
-        gpu.cu.cuEventSynchronize(event)
-
-    others: dict[str, Callable[[], None]] = {
-        "context": gpu.sync,
-        "named_context": lambda: gpu.cu.cuCtxSynchronize_v2(gpu.context),
-        "context_event": on_context_event,
-        "flagged_event": on_flagged_event,
-        "stream": lane.sync,
-        "stream_query": functools.partial(poll, lane.code.cuStreamQuery, lane.stream, "cuStreamQuery"),
-    }
-    return others.get(wait, on_event)
+    if wait == "context_event":
+        record = gpu.door.prepare("cuCtxRecordEvent", (gpu.context, event))
+    elif wait == "flagged_event":
+        record = lane.prepare("cuEventRecordWithFlags", event, lane.stream, 0)
+    else:
+        record = lane.prepare("cuEventRecord", event, lane.stream)
+    finish: Callable[[], object] = gpu.door.prepare("cuEventSynchronize", (event,))
+    if wait == "event_query":
+        finish = functools.partial(_poll, gpu.door.prepare("cuEventQuery", (event,), _NOT_READY), "cuEventQuery")
+    return lambda: (record(), finish())
 
 
 def pinned_copy(gpu: Gpu, values: Array) -> Array:

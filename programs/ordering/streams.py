@@ -1,6 +1,7 @@
 """Order within and between streams: events, the legacy stream's implicit waits, host functions and memory values."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,16 @@ from gpuvet import Data, Gpu, program
 from gpuvet.oracles.ordering import streams as oracle
 from gpuvet.oracles.ordering.models import STREAMS, N, word
 from gpuvet.programs.ordering.by_address import require_call
-from gpuvet.programs.ordering.lanes import BLOCKING_SYNC, NO_TIMING, PINNED, Lane, delay, pinned_copy, poll
+from gpuvet.programs.ordering.lanes import (
+    BLOCKING_SYNC,
+    NO_TIMING,
+    PINNED,
+    Lane,
+    delay,
+    pinned_copy,
+    short_delay,
+    waiter,
+)
 
 _HARDWARE = [*PINNED, "libcuda"]
 _SPECIAL = [*_HARDWARE, "stream_priorities"]
@@ -92,10 +102,17 @@ def relay(gpu: Gpu, data: Data, streams: int, events: int, hops: int) -> Iterato
     """A word passes from stream to stream through events, and the host waits only at the end."""
     x = pinned_copy(gpu, np.array([word(data)], np.uint32))
     lanes, batons = [Lane(gpu) for _ in range(streams)], [gpu.event(NO_TIMING) for _ in range(events)]
-    launches = [lane.stepper(x, key, min(delay(gpu, 1), 100_000)) for key, lane in enumerate(lanes)]
+    launches = [lane.stepper(x, key, short_delay(gpu)) for key, lane in enumerate(lanes)]
+
+    @functools.cache
+    def calls(runner: int, baton: int) -> list[Callable[[], int]]:
+        giver, taker = lanes[runner], lanes[(runner + 1) % streams]
+        record = giver.prepare("cuEventRecord", batons[baton], giver.stream)
+        return [launches[runner], record, taker.prepare("cuStreamWaitEvent", taker.stream, batons[baton], 0)]
+
     for hop in range(hops):
-        launches[hop % streams]()
-        lanes[(hop + 1) % streams].follow(lanes[hop % streams], batons[hop % events])
+        for call in calls(hop % streams, hop % events):
+            call()
     lanes[hops % streams].sync()
     yield x.copy()
 
@@ -150,7 +167,9 @@ def properties(gpu: Gpu, data: Data) -> Iterator[Any]:
 
 
 @program(oracle=oracle.calls_in_order, cases={"how": ["host_function"], "calls": [300]})
-@program(oracle=oracle.calls_in_order, cases={"how": ["host_function", "callback"], "calls": [4200]}, needs=_HARDWARE)
+@program(oracle=oracle.calls_in_order, cases={"how": ["host_function"], "calls": [4200]}, needs=_HARDWARE)
+@program(oracle=oracle.calls_in_order, cases={"how": ["callback"], "calls": [1100]}, needs=_HARDWARE)
+@program(oracle=oracle.calls_in_order, cases={"how": ["callback"], "calls": [4200]}, needs=_HARDWARE, level="full")
 def calls_in_order(gpu: Gpu, data: Data, how: str, calls: int) -> Iterator[Any]:
     """Many host functions or callbacks run once each, in order, with the 64-bit value that each was given."""
     seen: list[int] = []
@@ -224,5 +243,5 @@ def wait_value(gpu: Gpu, data: Data, test: str, bits: int) -> Iterator[Any]:
         producer.sync()
         written, flag[0] = int(flag[0]), opened  # a lost write must not leave the consumer waiting
         yield written
-        poll(consumer.code.cuStreamQuery, consumer.stream, f"cuStreamQuery, behind cuStreamWaitValue{bits},")
+        waiter(consumer, "stream_query")()
         yield x.copy()

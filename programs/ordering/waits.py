@@ -18,6 +18,7 @@ from gpuvet.programs.ordering.lanes import (
     Lane,
     delay,
     pinned_copy,
+    short_delay,
     waiter,
 )
 
@@ -73,7 +74,7 @@ def last_work(gpu: Gpu, data: Data, work: str) -> Iterator[Any]:
 def repeated(gpu: Gpu, data: Data, wait: str, rounds: int) -> Iterator[Any]:
     """Not one of many waits in a row returns early; the index of a wrong element is the round."""
     lane, x, seen = Lane(gpu), pinned_copy(gpu, np.array([word(data)], np.uint32)), poisoned(rounds, np.uint32)
-    launch, done = lane.stepper(x, 1, min(delay(gpu, 1), 100_000)), waiter(lane, wait)
+    launch, done = lane.stepper(x, 1, short_delay(gpu)), waiter(lane, wait)
     for index in range(rounds):
         launch()
         done()
@@ -86,7 +87,7 @@ def polled(gpu: Gpu, data: Data, wait: str) -> Iterator[Any]:
     """Not one of thousands of queries calls a running kernel finished."""
     lane, x = Lane(gpu), pinned_copy(gpu, data.bits("x", N))
     done = waiter(lane, wait)
-    lane.stepper(x, 1, 20_000_000)()
+    lane.stepper(x, 1, 12_000_000)()
     done()
     yield x.copy()
 
