@@ -50,22 +50,34 @@ class KernelLog:
         self.gpu: tuple[int, ...] | None = None
         self.faults_declared = False
         self.faulted_pids: set[int] = set()  # of earlier cases that declared faults, whose lines may come late
+        self.unowned: list[Finding] = []  # the first lines of an Xid 13, whose last line will name the process
         self._text = Clip()
         self._findings: list[Finding] = []
 
     def hear(self, line: str, foreign: bool) -> None:
         self._text.add(line.encode(errors="replace") + b"\n")
-        finding = self.judge(line, foreign)
-        if finding and sum(bool(f.outcome) == bool(finding.outcome) for f in self._findings) < _MAX_NOTES:
+        finding, xid = self.judge(line, foreign), _XID.search(line)
+        alarming = bool(finding and finding.outcome)
+        if xid and _PROCESS.search(line) and int(xid[2]) in (13, 43) and not self._elsewhere(line):
+            for earlier in self.unowned if alarming else ():
+                self._keep(earlier)
+            self.unowned = []
+        if finding and alarming and xid and xid[2] == "13" and "pid=" not in line:
+            self.unowned = [*self.unowned, finding][:_MAX_NOTES]
+        elif finding:
+            self._keep(finding)
+
+    def _keep(self, finding: Finding) -> None:
+        if sum(bool(kept.outcome) == bool(finding.outcome) for kept in self._findings) < _MAX_NOTES:
             self._findings.append(finding)
 
     @property
     def alarmed(self) -> bool:
-        return any(finding.outcome for finding in self._findings)
+        return any(finding.outcome for finding in (*self._findings, *self.unowned))
 
     def take(self) -> tuple[list[Finding], str]:
-        taken = self._findings, self._text.text()
-        self._findings, self._text = [], Clip()
+        taken = [*self._findings, *self.unowned], self._text.text()
+        self._findings, self.unowned, self._text = [], [], Clip()
         return taken
 
     def judge(self, line: str, foreign: bool) -> Finding | None:
@@ -76,11 +88,8 @@ class KernelLog:
                 return Finding("crash", f"the kernel logged: {line}")
             return Finding(None, f"the kernel logged: {line}") if _WARNING.search(line) else None
 
-        device = _PCI.search(xid[1] if xid else line)
-        if self.gpu and device:
-            domain, *slot = (int(part or "-1", 16) for part in device.groups())
-            if tuple(slot) != self.gpu[1:] or domain not in (-1, self.gpu[0]):
-                return Finding(None, f"on another device: {line}")
+        if self._elsewhere(line):
+            return Finding(None, f"on another device: {line}")
         process = _PROCESS.search(line)
         name = (process and process[2]) or ""
         if foreign or (name.startswith(_TAG) and name != self.name):
@@ -89,3 +98,11 @@ class KernelLog:
         if xid and int(xid[2]) in PROGRAM_XIDS and declared:
             return None
         return Finding("error", f"the kernel logged: {line}")
+
+    def _elsewhere(self, line: str) -> bool:
+        """Whether the line names a PCI device, and it is not our GPU."""
+        xid = _XID.search(line)
+        if not (self.gpu and (device := _PCI.search(xid[1] if xid else line))):
+            return False
+        domain, *slot = (int(part or "-1", 16) for part in device.groups())
+        return tuple(slot) != self.gpu[1:] or domain not in (-1, self.gpu[0])

@@ -1,29 +1,26 @@
 """Runs cases on one target. Whatever happens there, each case gets a result, in bounded time."""
 
-import re
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from gpuvet import config, faulty_library, judge, kernel_log, native, toolchain
+from gpuvet import config, evidence, faulty_library, judge, native, toolchain
 from gpuvet.cases import Case, NativeCase, PythonCase
-from gpuvet.collectors import Followed, collect
+from gpuvet.collectors import Followed
 from gpuvet.compiler import nvrtc
 from gpuvet.deadlines import Deadlines
 from gpuvet.errors import Broken, Lost, UserError
 from gpuvet.judge import Judgement
-from gpuvet.process import Heard, Process
+from gpuvet.process import Process
 from gpuvet.result import DRIVER_FAULTS, PROBE, Damage, Facts, Key, Result, printable
 from gpuvet.session import Session
 from gpuvet.settings import Settings
 from gpuvet.trees import cache_tree
 
 LADDER = "bringup/ladder."
-_STACK_CLUTTER = re.compile(r'(?<=File ")[^"\n]*/trees/[0-9a-f]{32}/|^Extension modules: .*', re.MULTILINE)
 
 
 class Runner:
@@ -39,7 +36,6 @@ class Runner:
         self._process: Process | None = None
         self._probed: Result | None = None
         self._given_up = ""
-        self._suspect = False
         self._builds = native.Builds()
 
     @property
@@ -57,17 +53,21 @@ class Runner:
         """Starts compiling, ahead of need."""
         if not self.probe().failed:
             for case in cases:
-                if not any(map(self.session.lacks, case.needs)):
-                    self._builds.start(case, self.facts) if isinstance(case, NativeCase) else self._kernels(case)
+                if any(map(self.session.lacks, case.needs)):
+                    continue
+                if isinstance(case, NativeCase):
+                    self._builds.start(case, self.facts)
+                else:
+                    self._kernels(case)
 
     def run(self, case: Case, seed: int, following: Case | None = None, round: int = 1) -> Result:
         """`following` is the next case on this target, which may inherit the process."""
         self.probe()
         result = Result(Key(self.name, case.id, round), "pass", seed)
         self.used, self.reached = [], []
-        if self._suspect and not self._given_up:
+        if self.session.suspect and not self._given_up:
             healthy, note = self.session.restore()
-            self._suspect, self._given_up = False, "" if healthy else note
+            self._given_up = "" if healthy else note
             self.session.kernel_log.take()  # the sick target's lines are no fault of this case
             result.notes += [note] if healthy and note else []
         result = self._supervise(result, lambda: self._case(case, seed, following, result))
@@ -181,81 +181,10 @@ class Runner:
             summary, *details = str(error).strip().split("\n")
             judgement = Judgement("broken", summary, tuple(details))
         except Lost as error:
-            judgement = self._lost(error)
+            judgement = evidence.judge_loss(session, self._process, error)
         result.outcome, result.summary, result.details = judgement.outcome, judgement.summary, list(judgement.details)
-
-        if self._process and (result.failed or session.kernel_log.alarmed):
-            result.calls = self._process.calls() if result.outcome != "blocked" else []
-        if result.outcome in DRIVER_FAULTS or session.kernel_log.alarmed:
-            self._gather(result)
-        self._retire(result)
-        self._judge_kernel_log(result)
-        if result.failed and result.outcome != "blocked":
-            self._add_followed(result, followed.read())
-        self._suspect |= result.outcome in ("hang", "crash", "lost")
+        evidence.complete(result, session, self._process, followed)
+        if self._process and (result.failed or self._process.status is not None):
+            self._process = None
         result.seconds, result.processes = round(time.monotonic() - start, 4), self.processes - processes
         return printable(result)
-
-    def _lost(self, error: Lost) -> Judgement:
-        if self.session.machine:
-            with suppress(Lost):
-                self.session.machine.catch_up()
-        cause = self.session.transport.cause_of_death() or str(error)
-        call = error.call or (self._process and self._process.in_flight())
-        said = self.session.machine.link.complaints() if self.session.machine else ""
-        return Judgement("lost", f"{cause}{f', last heard of in {call}' if call else ''}", tuple(said.splitlines()))
-
-    def _gather(self, result: Result) -> None:
-        """Evidence that killing the process would destroy."""
-        session, process = self.session, self._process
-        if result.outcome == "hang" and process and session.machine:
-            try:
-                asked = {"child": process.number, "python": process.worker}
-                result.logs["process state"] = session.machine.link.ask("inspect", session.deadlines.kill, **asked)
-            except (Broken, Lost) as error:
-                result.logs["process state"] = f"[not collected: {error}]"
-        env = {"GPUVET_TARGET": self.name, "GPUVET_CASE": result.key.case, "GPUVET_OUTCOME": result.outcome}
-        env["GPUVET_PID"] = str(process.pid if process else "")
-        for collector in session.target.collectors:
-            text = collect(collector, session.machine, session.deadlines.patient_scale, env)
-            result.logs[f"collector {collector.name}"] = text
-
-    def _retire(self, result: Result) -> None:
-        """Takes what the process said. One that has failed is ended."""
-        process, machine = self._process, self.session.machine
-        if not process or not machine:
-            return
-        failed = result.failed or self.session.kernel_log.alarmed
-        try:
-            if failed and not machine.kill(process):
-                result.notes.append(f"process {process.pid} survived SIGKILL, and was left on the target")
-        except Lost as error:
-            self._suspect = True
-            if result.outcome != "lost":
-                result.notes.append(f"the target was then lost: {error}")
-        heard, process.heard = process.heard, Heard()
-        result.lines, result.metrics, result.fired = heard.lines, heard.metrics, heard.fired
-        if output := _STACK_CLUTTER.sub("", heard.output.text()).strip():
-            result.logs = {"output": output, **result.logs}
-        if failed or process.status is not None:
-            self._process = None
-
-    def _judge_kernel_log(self, result: Result) -> None:
-        findings, text = self.session.kernel_log.take()
-        for finding in sorted(findings, key=lambda finding: finding.outcome != "crash"):
-            self._suspect |= bool(finding.outcome)
-            if finding.outcome and not result.failed:
-                result.outcome, result.summary = finding.outcome, finding.text
-            elif finding.outcome:
-                result.details.append(finding.text)
-            else:
-                result.notes.append(finding.text)
-        if text:
-            result.logs["kernel log"] = text
-        elif result.outcome in DRIVER_FAULTS and (state := self.session.facts.kernel_log).startswith("not"):
-            result.details += [] if self.session.facts.software else [f"kernel log: {state}"]
-
-    def _add_followed(self, result: Result, gained: dict[str, str]) -> None:
-        result.logs |= {name: text for name, text in gained.items() if text.strip()}
-        if result.outcome == "lost" and (words := kernel_log.last_words("\n".join(result.logs.values()))):
-            result.summary += f"; its kernel said: {words}"

@@ -36,6 +36,7 @@ class Session:
         self.kernel_log = kernel_log.KernelLog()
         self.machine: Machine | None = None
         self.facts = Facts(software=target.device == "software", code=target.code)
+        self.suspect = False  # whether it needs a health check before the next case
         self._trace = trace
         self._recoveries = 0
 
@@ -104,6 +105,7 @@ class Session:
 
     def restore(self) -> tuple[bool, str]:
         """After a hang, a crash or a lost link: whether the run can go on, and what it took."""
+        self.suspect = False
         if self.machine and self.machine.link.why_lost:
             self.disconnect()
         problem = self._sickness() if self.machine else "the link was lost"

@@ -71,6 +71,22 @@ def test_a_declared_fault_covers_only_the_xids_of_a_faulty_kernel(log):
     assert log.judge(OURS.replace("630", "631"), foreign=False).outcome == "error"
 
 
+@pytest.mark.parametrize(
+    ("last_line", "alarmed"),
+    [
+        ("NVRM: Xid (PCI:0000:01:00): 13, pid=1355, name=gpuvet-00000000, Graphics Exception: channel 0xa", False),
+        ("NVRM: Xid (PCI:0000:01:00): 13, pid=1355, name=python3, Graphics Exception: channel 0xa", True),
+        ("NVRM: Xid (PCI:0000:41:00): 13, pid=1355, name=gpuvet-00000000, Graphics Exception: channel 0xa", True),
+        ("nothing more", True),
+    ],
+)
+def test_the_last_line_of_an_xid_13_says_whose_the_others_are(log, last_line, alarmed):
+    log.hear("NVRM: Xid (PCI:0000:01:00): 13, Graphics SM Warp Exception on (GPC 1, TPC 4, SM 0): Misaligned", False)
+    log.hear("NVRM: Xid (PCI:0000:01:00): 13, Graphics Exception: ESR 0x519730=0x3000f", False)
+    log.hear(last_line, False)
+    assert log.alarmed == alarmed == any(finding.outcome for finding in log.take()[0])
+
+
 def test_a_flood_of_warnings_does_not_hide_an_xid(log):
     for _ in range(1000):
         log.hear("WARNING: again", False)

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import threading
 import time
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -106,7 +105,7 @@ class Supervisor:
                 # Counted in beats, not by the clock, so that a paused VM does not give up on waking.
                 self._unheard += 1
                 if self._unheard * wire.BEAT_SECONDS > self._patience:
-                    raise TimeoutError("the host has gone silent")
+                    raise TimeoutError(wire.HOST_SILENT)
             with self._state:
                 for child in self._children.values():
                     if child.drain() or due:
@@ -157,7 +156,11 @@ class Supervisor:
         return self._store.has(key)
 
     def do_append(self, name: str, executable: bool, packed: bool, payload: bytes = b"") -> None:
-        self._store.append(name, zlib.decompress(payload) if packed else payload, executable)
+        if packed:
+            import zlib  # a small Python may lack it, and needs it only to be sent libraries
+
+            payload = zlib.decompress(payload)
+        self._store.append(name, payload, executable)
 
     def do_commit(self, key: str, sizes: dict[str, int]) -> None:
         self._store.commit(key, sizes)

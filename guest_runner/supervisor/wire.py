@@ -8,6 +8,7 @@ Message = dict[str, Any]
 GREETING = b"gpuvet-supervisor-ready\n"  # whatever comes before it is a login script's noise
 EVENT = "GPUVET "  # starts a worker's lines to the host, other than RESULT and METRIC
 CANNOT_START = "gpuvet: cannot start "
+HOST_SILENT = "the host has gone silent"
 MAX_FRAME = 4 << 20
 BEAT_SECONDS = 0.25
 
