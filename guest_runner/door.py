@@ -83,6 +83,14 @@ class Door:
             raise CallFailed(f"{_describe(name, args, label)} returned {error_name(status)} ({status})")
         return outputs[0] if len(outputs) == 1 else outputs or None
 
+    def terse(self, name: str, args: tuple[Any, ...], text: str) -> Any:
+        """A checked call's outputs, as the bindings give them. Recording it as `text` halves its cost."""
+        self.used.add(name)
+        status, outputs = self._enter(name, self._functions.get(name) or self._find(name), args, text)
+        if status:
+            raise CallFailed(f"{text} returned {error_name(status)} ({status})")
+        return outputs
+
     def recorded(self, text: str, action: Callable[[], Any]) -> Any:
         """For the rare step that enters the driver some other way, such as dlopen or a ctypes call."""
         slot = self._begin(text)
