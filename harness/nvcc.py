@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 from gpuvet.collectors import run_on_host
@@ -13,14 +14,16 @@ from gpuvet.compiler import INCLUDE, sources
 from gpuvet.errors import Broken
 from gpuvet.files import cached, fingerprint
 
-MISSING = "nvcc is not on the host's PATH: install the CUDA toolkit"
+MISSING = "the host has no nvcc: install the CUDA toolkit, or g++ and pip install 'cuda-toolkit[nvcc]==13.0.*'"
 BINARY = "program"
 _BUILD_SECONDS = 600
 
 
+@functools.cache
 def find() -> str | None:
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"
-    return shutil.which("nvcc") or shutil.which("nvcc", path=str(toolkit))
+    from_pip = Path(sysconfig.get_path("platlib")) / "nvidia/cu13/bin"
+    return shutil.which("nvcc", path=os.pathsep.join([*os.get_exec_path(), str(toolkit), str(from_pip)]))
 
 
 @functools.cache
@@ -46,7 +49,17 @@ def build(source: Path, capability: int | None, ptx: bool = False) -> Path:
         link, main = folder / "here", folder / "main.cu"
         link.symlink_to(source.parent)
         main.write_text(f'#include "here/{source.name}"\n')
-        argv = [str(find()), *options, f"-I{link}", f"-I{INCLUDE}", "-o", str(folder / BINARY), str(main)]
+        libraries = Path(str(find())).parent.parent / "lib"  # pip's nvcc looks only in lib64
+        argv = [
+            str(find()),
+            *options,
+            f"-L{libraries}",
+            f"-I{link}",
+            f"-I{INCLUDE}",
+            "-o",
+            str(folder / BINARY),
+            str(main),
+        ]
         status, log = run_on_host(shlex.join(argv), _BUILD_SECONDS, {})
         link.unlink()
         main.unlink()

@@ -19,7 +19,7 @@ PRELUDE = "import os, time\nimport numpy as np\nfrom gpuvet import Expected, Ski
 
 def need(tool, install):
     """The tool's path. A missing one is a skip that says how to install it, but in CI it is a failure."""
-    found = shutil.which(tool) or shutil.which(tool, path="/usr/sbin:/sbin:/usr/local/cuda/bin")
+    found = shutil.which(tool) or shutil.which(tool, path="/usr/sbin:/sbin")
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {tool}: {install}")
     return found

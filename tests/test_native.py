@@ -4,6 +4,7 @@ import pytest
 import stub_driver
 
 from conftest import need
+from gpuvet.nvcc import MISSING, find
 
 # It calls no CUDA function, so that it runs beside a stub driver.
 PROGRAM = r"""
@@ -36,7 +37,7 @@ WAYS = {
 
 @pytest.fixture
 def nvcc():
-    return need("nvcc", "install the CUDA toolkit")
+    return need(find() or "nvcc", MISSING)
 
 
 def test_a_cu_with_a_main_is_judged_by_its_own_emit_mode(project, nvcc):
