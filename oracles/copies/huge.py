@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -83,9 +84,9 @@ def row_starts(box: Box) -> list[int]:
     return [box.first + (z * box.rows + y) * box.pitch for z in range(box.depth) for y in range(box.height)]
 
 
-def far_copies(data: Data, call: str, form: str) -> Iterator[Expected]:
-    for box in far_boxes(call):
-        fields = {"first": box.first, "pitch": box.pitch, "rows": box.rows}
+def far_copies(data: Data, call: str) -> Iterator[Expected]:
+    for form, box in product(FORMS, far_boxes(call)):
+        fields = {"form": form, "first": box.first, "pitch": box.pitch, "rows": box.rows}
         yield Expected("read", np.concatenate([background(data, at, PIECE) for at in row_starts(box)]), **fields)
         yield Expected("written", noise(data, len(row_starts(box)) * PIECE), **fields)
     yield Expected("the_rest", "intact")
@@ -95,12 +96,19 @@ def far_fill(data: Data, box: Box, bits: int) -> Fill:
     return fill_past(data, "", bits, 0)._replace(target=box)
 
 
-def far_fills(data: Data, call: str, form: str) -> Iterator[Expected]:
-    for bits in (8, 16, 32):
-        for box in far_boxes(call):
-            want = far_fill(data, box, bits).bytes(len(row_starts(box)) * PIECE)
-            yield Expected("written", want, bits=bits, first=box.first, pitch=box.pitch)
+def far_fills(data: Data, call: str) -> Iterator[Expected]:
+    for form, bits, box in product(FORMS, (8, 16, 32), far_boxes(call)):
+        want = far_fill(data, box, bits).bytes(len(row_starts(box)) * PIECE)
+        yield Expected("written", want, form=form, bits=bits, first=box.first, pitch=box.pitch)
     yield Expected("the_rest", "intact")
+
+
+OVERLONG = ("cuMemcpyHtoD", "cuMemcpyDtoH", "cuMemcpy")
+
+
+def overlong(data: Data) -> Iterator[Expected]:
+    for form, call in product((*FORMS, "ptds", "ptsz"), OVERLONG):
+        yield Expected("past_the_end", "refused", call=call, form=form)
 
 
 def host_size(bytes_log2: int) -> int:

@@ -3,76 +3,73 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuvet.oracles.copies import plans
-from gpuvet.oracles.copies.plans import Box, Copy, Fill
+from gpuvet.oracles.copies.plans import Box, Copies, Copy, Fill, Fills
 from gpuvet.oracles.data import Data
 from gpuvet.oracles.pattern import WINDOW, pattern
 from gpuvet.oracles.results import Expected
 from gpuvet.oracles.step import step
 
 SIZES = (0, 1, 2, 3, 4, 5, 7, 8, 12, 15, 16, 17, 32, 63, 64, 100, 255, 256, 257, 1000, 1024, 4095, 4096, 4097)
-# (size, offset in the source, offset in the target)
-LARGE = ((1 << 20, 0, 0), (1 << 21, 256, 512), ((1 << 22) + 4099, 3, 9))
 N = 4096  # words in the checks of order
 RELAYS = 6
 REUSES = 4
 
 
-def sweep(data: Data) -> list[Copy]:
-    """Each size aligned and not, then across page edges, then about 2^16."""
-    sources, targets = data.ints("offsets", (2, len(SIZES)), 1, 32).tolist()
-    shapes = [(size, 0, 0) for size in SIZES] + list(zip(SIZES, sources, targets, strict=True))
-    shapes += [(2, 4095, 0), (4098, 4095, 1), (4096, 4, 0), (4096, 0, 8), (1 << 16, 0, 0), ((1 << 16) + 1, 1, 2)]
+@plans.once
+def sweep(data: Data, sizes: str) -> Copies:
+    """Small: each size aligned and not, then across page edges, then about 2^16."""
+    if sizes == "large":
+        shapes = [(1 << 20, 0, 0), ((1 << 21) + 4099, 3, 9)]  # size, offset in the source, offset in the target
+    else:
+        sources, targets = data.ints("offsets", (2, len(SIZES)), 1, 32).tolist()
+        shapes = [(size, 0, 0) for size in SIZES] + list(zip(SIZES, sources, targets, strict=True))
+        shapes += [(2, 4095, 0), (4098, 4095, 1), (4096, 4, 0), (4096, 0, 8), (1 << 16, 0, 0), ((1 << 16) + 1, 1, 2)]
+    origins = [Box(4096 * (index % 5) + offset, size) for index, (size, offset, _) in enumerate(shapes)]
     places = plans.lay_out([Box(offset, size) for size, _, offset in shapes])
-    return [
-        Copy(place, Box(4096 * (index % 5) + offset, size))
-        for index, (place, (size, offset, _)) in enumerate(zip(places, shapes, strict=True))
-    ]
+    return plans.plan_copies(data, list(map(Copy, places, origins)))
 
 
-def copies(data: Data, **_: object) -> Iterator[Expected]:
-    return plans.after_copies(data, sweep(data))
+def copies(data: Data, sizes: str = "small", forms: str = "both", **_: object) -> Iterator[Expected]:
+    return plans.outcome(sweep(data, sizes), forms)
 
 
-def large(data: Data, **_: object) -> Iterator[Expected]:
-    yield Expected("wrong_copy", "none")
-    size, start, _offset = LARGE[-1]
-    yield Expected("last_bytes", pattern(data.key("source"), start + size - WINDOW, WINDOW))
-
-
-def fill_sweep(data: Data, bits: int) -> list[Fill]:
+@plans.once
+def fill_sweep(data: Data, bits: int, sizes: str) -> Fills:
     item = bits // 8
-    offsets = data.ints("offsets", len(SIZES), 1, 32).tolist()
-    shapes = [(0, count) for count in SIZES] + list(zip(offsets, SIZES, strict=True))
-    shapes += [(offset, 37) for offset in range(16)] + [(1, (1 << 16) + 1)]
-    return plans.fills_of(data, plans.lay_out([Box(offset * item, count * item) for offset, count in shapes]), item)
+    if sizes == "large":
+        shapes = [(0, (1 << 20) // item), (3, (1 << 21) // item + 4099)]  # offset and count, in elements
+    else:
+        offsets = data.ints("offsets", len(SIZES), 1, 32).tolist()
+        shapes = [(0, count) for count in SIZES] + list(zip(offsets, SIZES, strict=True))
+        shapes += [(offset, 37) for offset in range(16)] + [(1, (1 << 16) + 1)]
+    return plans.plan_fills(data, plans.lay_out([Box(offset * item, count * item) for offset, count in shapes]), item)
 
 
-def fills(data: Data, bits: int, **_: object) -> Iterator[Expected]:
-    return plans.after_fills(fill_sweep(data, bits))
+def fills(data: Data, bits: int, sizes: str = "small", forms: str = "both", **_: object) -> Iterator[Expected]:
+    return plans.outcome(fill_sweep(data, bits, sizes), forms)
 
 
-def large_fills(data: Data, bits: int) -> Iterator[Expected]:
-    yield Expected("wrong_fill", "none", bits=bits)
-
-
-def crowd(data: Data, count: int) -> list[Copy]:
+@plans.once
+def crowd(data: Data, count: int) -> Copies:
     """Small copies at every pair of alignments, 48 bytes apart."""
     sizes = data.ints("sizes", count, 1, 25).tolist()
-    return [Copy(Box(64 + 48 * i + i % 16, size), Box(i // 16 + i % 16 * 16, size)) for i, size in enumerate(sizes)]
+    steps = [Copy(Box(64 + 48 * i + i % 16, size), Box(i // 16 + i % 16 * 16, size)) for i, size in enumerate(sizes)]
+    return plans.plan_copies(data, steps)
 
 
 def many(data: Data, count: int, **_: object) -> Iterator[Expected]:
-    return plans.after_copies(data, crowd(data, count))
+    return plans.outcome(crowd(data, count), "both")
 
 
-def fill_crowd(data: Data, bits: int, count: int) -> list[Fill]:
+@plans.once
+def fill_crowd(data: Data, bits: int, count: int) -> Fills:
     item = bits // 8
     sizes = data.ints("sizes", count, 1, 7).tolist()
-    return plans.fills_of(data, [Box(64 + 48 * i + i % 4 * item, size * item) for i, size in enumerate(sizes)], item)
+    return plans.plan_fills(data, [Box(64 + 48 * i + i % 4 * item, size * item) for i, size in enumerate(sizes)], item)
 
 
-def many_fills(data: Data, bits: int, count: int, **_: object) -> Iterator[Expected]:
-    return plans.after_fills(fill_crowd(data, bits, count))
+def many_fills(data: Data, bits: int, count: int) -> Iterator[Expected]:
+    return plans.outcome(fill_crowd(data, bits, count), "both")
 
 
 def relay(data: Data, **_: object) -> Iterator[Expected]:
@@ -119,9 +116,10 @@ def fills_in_order(data: Data, form: str) -> Iterator[Expected]:
         yield Expected("in_order", step(words, 1), bits=8 * fill.itemsize, rows=fill.target.height)
 
 
-def batched(data: Data) -> list[Copy]:
-    return [copy for copy in sweep(data) if copy.target.width]
+def batched(data: Data) -> Copies:
+    plan = sweep(data, "small")
+    return plan._replace(steps=[copy for copy in plan.steps if copy.target.width])
 
 
 def batch(data: Data) -> Iterator[Expected]:
-    return plans.after_copies(data, batched(data))
+    return plans.outcome(batched(data), "async")

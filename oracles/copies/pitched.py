@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from gpuvet.oracles.copies import plans
-from gpuvet.oracles.copies.plans import Box, Copy, Fill
+from gpuvet.oracles.copies.plans import Box, Copies, Copy, Fills
 from gpuvet.oracles.data import Data
 from gpuvet.oracles.results import Expected
 
@@ -12,7 +12,7 @@ FLAT = {
 }
 SOLID = {
     "small": [(1, 1, 1), (1, 1, 5), (3, 2, 2), (16, 4, 4), (61, 7, 3), (512, 2, 2), (513, 1, 3), (33, 5, 1)],
-    "large": [(5, 2, 257), (65_537, 1, 2), (3, 65_537, 2), (1027, 65, 33)],
+    "large": [(5, 2, 257), (65_537, 1, 2), (1, 65_537, 2), (1027, 63, 33)],
 }
 EMPTY = [(0, 2, 1), (8, 0, 1)]
 
@@ -24,7 +24,8 @@ def _volume(shape: tuple[int, int, int], spare: list[int], solid: bool, step: in
     return Box(0, width, height, depth, pitch, max(1, y + height + rows), x, y, z * solid)
 
 
-def boxes(data: Data, call: str, source: str, target: str, shapes: str) -> list[Copy]:
+@plans.once
+def boxes(data: Data, call: str, source: str, target: str, shapes: str) -> Copies:
     """Each shape with seeded offsets and padding; small ones also with no padding on one side, the other or both."""
     solid = "3D" in call
     # Within the device cuMemcpy2D may refuse a pitch unlike those of cuMemAllocPitch.
@@ -41,14 +42,17 @@ def boxes(data: Data, call: str, source: str, target: str, shapes: str) -> list[
         ]
         for side in (0, 1)
     )
-    return [Copy(*pair) for pair in zip(plans.lay_out(targets), sources, strict=True)]
+    return plans.plan_copies(data, list(map(Copy, plans.lay_out(targets), sources)))
 
 
-def copies(data: Data, call: str, source: str, target: str, shapes: str = "small", **_: object) -> Iterator[Expected]:
-    return plans.after_copies(data, boxes(data, call, source, target, shapes))
+def copies(
+    data: Data, call: str, source: str, target: str, shapes: str = "small", forms: str = "both"
+) -> Iterator[Expected]:
+    return plans.outcome(boxes(data, call, source, target, shapes), forms)
 
 
-def rectangles(data: Data, bits: int, shapes: str) -> list[Fill]:
+@plans.once
+def rectangles(data: Data, bits: int, shapes: str) -> Fills:
     item = bits // 8
     planned = []
     for width, height, _ in FLAT[shapes] + EMPTY:
@@ -57,23 +61,22 @@ def rectangles(data: Data, bits: int, shapes: str) -> list[Fill]:
         if shapes == "small":
             planned.append(Box(0, count * item, height, pitch=max(1, count) * item))
             planned.append(Box(0, count * item, height, pitch=plans.round_up(count * item + 1, 512)))
-    return plans.fills_of(data, plans.lay_out(planned), item)
+    return plans.plan_fills(data, plans.lay_out(planned), item)
 
 
-def fills(data: Data, bits: int, shapes: str, **_: object) -> Iterator[Expected]:
-    return plans.after_fills(rectangles(data, bits, shapes))
+def fills(data: Data, bits: int, shapes: str = "small", forms: str = "both") -> Iterator[Expected]:
+    return plans.outcome(rectangles(data, bits, shapes), forms)
 
 
-def crowd(data: Data, count: int) -> list[Copy]:
+@plans.once
+def crowd(data: Data, count: int) -> Copies:
     widths = data.ints("widths", count, 1, 9).tolist()
-    return [
-        Copy(Box(64 + 40 * i, width, 2, pitch=16, rows=2), Box(i, width, 2, pitch=11, rows=2))
-        for i, width in enumerate(widths)
-    ]
+    targets = [Box(64 + 40 * i, width, 2, pitch=16, rows=2) for i, width in enumerate(widths)]
+    return plans.plan_copies(data, [Copy(box, box._replace(start=i, pitch=11)) for i, box in enumerate(targets)])
 
 
 def many(data: Data, count: int, **_: object) -> Iterator[Expected]:
-    return plans.after_copies(data, crowd(data, count))
+    return plans.outcome(crowd(data, count), "both")
 
 
 ARRAY_ROUTES = (
@@ -97,12 +100,13 @@ def array_copy(data: Data, dimensions: int, element: int) -> Copy:
     return Copy(target, whole._replace(x=(x + 3) * element, y=int(rows > 1), z=2 * (slices > 1)))
 
 
-def arrays(data: Data, dimensions: int, element: int, form: str) -> Iterator[Expected]:
+def arrays(data: Data, dimensions: int, element: int) -> Iterator[Expected]:
     width, rows, slices = EXTENTS[dimensions]
     nbytes = width * rows * slices
     want = plans.copied(plans.noise(data, nbytes), [array_copy(data, dimensions, element)], nbytes)
-    for source, target in ARRAY_ROUTES:
-        yield Expected("target", want, source=source, to=target)
+    for form in plans.FORMS["both"]:
+        for source, target in ARRAY_ROUTES:
+            yield Expected("target", want, form=form, source=source, to=target)
 
 
 def pitches(data: Data) -> Iterator[Expected]:

@@ -1,6 +1,7 @@
 """Copies and fills as boxes in flat blocks of bytes: laying them out, their effect, and which one went wrong."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,10 @@ from gpuvet.oracles.mismatch import DEVICE_POISON
 from gpuvet.oracles.results import Expected
 
 MARGIN = 64  # untouched bytes on each side of a box, at least
+# Each call comes in four forms: it has an Async twin, and both are built again for per-thread default streams.
+FORMS = {"sync": ("sync",), "async": ("async",), "both": ("sync", "async"), "per_thread": ("ptds", "ptsz")}
+# For what a program and its oracle both ask for, in one process and with the same Data.
+once = lru_cache(maxsize=1)
 
 
 class Box(NamedTuple):
@@ -31,9 +36,13 @@ class Box(NamedTuple):
 
     @property
     def end(self) -> int:
+        if not self.pitch:
+            return self.start + self.width
         return self.first + (max(0, self.depth - 1) * self.rows + max(0, self.height - 1)) * self.pitch + self.width
 
     def within(self, block: Array) -> Array:
+        if not self.pitch:
+            return block[self.start : self.start + self.width]
         shape, strides = (self.depth, self.height, self.width), (self.rows * self.pitch, self.pitch, 1)
         return np.ndarray(shape, np.uint8, block, self.first, strides)
 
@@ -58,10 +67,23 @@ class Fill(NamedTuple):
     itemsize: int
 
     def bytes(self, count: int) -> Array:
-        return np.full(count // self.itemsize, self.value, f"u{self.itemsize}").view(np.uint8)
+        return np.frombuffer(self.value.to_bytes(self.itemsize, "little") * (count // self.itemsize), np.uint8)
 
     def __str__(self) -> str:
         return f"{self.value:#x} to {self.target}"
+
+
+class Copies(NamedTuple):
+    """Steps, the block that they read, and what they make of a poisoned one."""
+
+    steps: Sequence[Copy]
+    source: Array
+    target: Array
+
+
+class Fills(NamedTuple):
+    steps: Sequence[Fill]
+    target: Array
 
 
 def round_up(size: int, step: int) -> int:
@@ -97,19 +119,22 @@ def copied(source: Array, copies: Sequence[Copy], nbytes: int) -> Array:
     return target
 
 
-def filled(fills: Sequence[Fill]) -> Array:
-    target = np.full(room([fill.target for fill in fills]), DEVICE_POISON, np.uint8)
-    for fill in fills:
-        fill.target.within(target)[...] = fill.bytes(fill.target.width)
-    return target
+def plan_copies(data: Data, steps: Sequence[Copy]) -> Copies:
+    """The steps' targets must be in rising order."""
+    source = noise(data, room([copy.source for copy in steps]))
+    return Copies(steps, source, copied(source, steps, room([steps[-1].target])))
 
 
-def fills_of(data: Data, boxes: Sequence[Box], itemsize: int) -> list[Fill]:
+def plan_fills(data: Data, boxes: Sequence[Box], itemsize: int) -> Fills:
     """Mostly seeded values, among them those that invite a short cut: zero, all ones, one byte repeated, a low byte."""
     ones = (1 << 8 * itemsize) - 1
-    special = {1: 0, 4: ones, 8: ones // 255 * 0xA5, 11: 0x80}
+    special = {2: 0, 4: ones, 8: ones // 255 * 0xA5, 11: 0x80}
     values = noise(data, len(boxes) * itemsize, "values").view(f"u{itemsize}").tolist()
-    return [Fill(box, special.get(index % 13, values[index]), itemsize) for index, box in enumerate(boxes)]
+    steps = [Fill(box, special.get(index % 13, values[index]), itemsize) for index, box in enumerate(boxes)]
+    target = np.full(room(boxes[-1:]), DEVICE_POISON, np.uint8)
+    for fill in steps:
+        fill.target.within(target)[...] = fill.bytes(fill.target.width)
+    return Fills(steps, target)
 
 
 def difference(want: Array, got: Array) -> str:
@@ -131,13 +156,9 @@ def blame(call: str, steps: Sequence[Copy | Fill], want: Array, got: Array) -> s
     return f"{call} number {index + 1} ({steps[index]}): {difference(want, got)}"
 
 
-def after_copies(data: Data, copies: Sequence[Copy]) -> Iterator[Expected]:
-    source = noise(data, room([copy.source for copy in copies]))
-    yield Expected("wrong_copy", "none", copies=len(copies))
-    yield Expected("target", copied(source, copies, room([copy.target for copy in copies])))
-    yield Expected("change_to_source", "none")
-
-
-def after_fills(fills: Sequence[Fill]) -> Iterator[Expected]:
-    yield Expected("wrong_fill", "none", fills=len(fills))
-    yield Expected("target", filled(fills))
+def outcome(plan: Copies | Fills, forms: str) -> Iterator[Expected]:
+    for form in FORMS[forms]:
+        yield Expected("wrong_call", "none", form=form, calls=len(plan.steps))
+    yield Expected("target", plan.target)
+    if isinstance(plan, Copies):
+        yield Expected("change_to_source", "none")

@@ -20,7 +20,7 @@ def mapped(data: Data, call: str, flags: int) -> Iterator[Expected]:
 
 def flags_kept(data: Data) -> Iterator[Expected]:
     for flags in range(8):
-        yield Expected("portable_and_write_combined", flags & 5, flags=flags)
+        yield Expected("write_combined", bool(flags & 4), flags=flags)
 
 
 def unaligned(data: Data) -> Iterator[Expected]:

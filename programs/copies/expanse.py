@@ -41,21 +41,23 @@ def take_rows(block: Block, data: Data, box: Box) -> Array:
     return np.concatenate(rows)
 
 
-def tiled_host(gpu: Gpu, nbytes: int) -> tuple[Block, dict[int, Array]]:
+def tiled_host(gpu: Gpu, nbytes: int, populate: bool = True) -> tuple[Block, dict[int, Array]]:
     """Pageable memory that is one small file over and over, and its distinct tiles by their offsets.
 
-    The tiles at the start, at 2^31 and at the end have pages of their own, so that what reached each can be told.
+    The tiles at the start, in the middle and at the end have pages of their own, so that what reached each can be told.
     """
     whole = round_up(nbytes, TILE)
-    own = {0, (1 << 31) // TILE * TILE, whole - TILE}
+    own = {0, nbytes // 2 // TILE * TILE, whole - TILE}
     address, fd = pages.reserve(gpu, whole), os.memfd_create("gpuvet-tile")
     gpu.defer(os.close, fd)
     os.posix_fallocate(fd, 0, TILE)
-    host_array(pages.share(address + TILE, TILE, fd), TILE)[:] = 0  # so that later mappings find the pages ready
+    host_array(pages.share(address + TILE, TILE, fd, populate), TILE)[:] = (
+        0  # so that later mappings find the pages ready
+    )
     for offset in range(0, whole, TILE):
         if offset in own:
             pages.renew(address + offset, TILE)
         else:
-            pages.share(address + offset, TILE, fd)
+            pages.share(address + offset, TILE, fd, populate)
     tiles = {offset: host_array(address + offset, TILE) for offset in sorted({*own, TILE})}
     return Block(gpu, "pageable", nbytes, at=address), tiles

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from gpuvet.oracles.mismatch import HOST_POISON
 from gpuvet.oracles.pattern import pattern as pattern_bytes
 from gpuvet.programs import pattern
 from gpuvet.programs.copies.expanse import GRID, count_right, paint, take_rows, tiled_host
-from gpuvet.programs.copies.issuer import Issuer
+from gpuvet.programs.copies.issuer import Issuer, issuers
 from gpuvet.programs.memory import kinds
 from gpuvet.programs.memory.kinds import Block, gated, peek
 from gpuvet.programs.timing import rates
@@ -30,7 +31,8 @@ def _word(fill: Fill) -> int:
     return int(fill.bytes(8).view(np.uint64)[0])
 
 
-@program(oracle=oracle.fills, cases={"call": ["cuMemsetD"], "bits": [8, 16, 32], "bytes_log2": [31, 33]})
+@program(oracle=oracle.fills, cases={"call": ["cuMemsetD"], "bits": [8], "bytes_log2": [31, 32]})
+@program(oracle=oracle.fills, cases={"call": ["cuMemsetD"], "bits": [16, 32], "bytes_log2": [33]})
 @program(oracle=oracle.fills, cases={"call": ["cuMemsetD2D"], "bits": [8, 16, 32], "bytes_log2": [32]})
 @program(oracle=oracle.fills, cases={"call": ["cuMemsetD"], "bits": [32], "bytes_log2": [34]}, level="full")
 def fills(gpu: Gpu, data: Data, call: str, bits: int, bytes_log2: int) -> Iterator[Any]:
@@ -38,7 +40,7 @@ def fills(gpu: Gpu, data: Data, call: str, bits: int, bytes_log2: int) -> Iterat
     fill = oracle.fill_past(data, call, bits, 1 << bytes_log2)
     size = fill.target.end - LEAD
     block = Block(gpu, "device", round_up(size + 2 * LEAD, 16))
-    for issuer in (Issuer(gpu, form) for form in FORMS):
+    for issuer in issuers(gpu, "both"):
         paint(block, data)
         issuer.fill(block, fill)
         issuer.wait()
@@ -63,7 +65,7 @@ def aliased_fill(gpu: Gpu, data: Data) -> Iterator[Any]:
             gpu.cu.cuMemMap(start + offset, size, 0, handle, 0)
             gpu.defer(gpu.cu.cuMemUnmap, start + offset, size)
     kinds.set_access(gpu, start, body + tail)
-    for issuer in (Issuer(gpu, form) for form in FORMS):
+    for issuer in issuers(gpu, "both"):
         paint(Block(gpu, "virtual", tile + tail, at=start + body - tile), data, "body")
         paint(Block(gpu, "virtual", tail, at=start + body), data)
         issuer.fill(Block(gpu, "virtual", body + tail, at=start), fill)
@@ -81,7 +83,7 @@ def copies(gpu: Gpu, data: Data, call: str, bytes_log2: int) -> Iterator[Any]:
     gpu.require_memory(2 * nbytes)
     source, target = Block(gpu, "device", nbytes), Block(gpu, "device", nbytes)
     paint(source, data, "source")
-    for issuer in (Issuer(gpu, form) for form in FORMS):
+    for issuer in issuers(gpu, "both"):
         paint(target, data)
         issuer.copy(call, target, source, Copy(box, box._replace(start=0)))
         issuer.wait()
@@ -103,54 +105,69 @@ def _whole_or_by_rows(gpu: Gpu, far: Box, near: Box, issue: Callable[[Box, Box],
             issue(*(Box(start, PIECE, pitch=512, rows=1) for start in starts))
 
 
-@gated(
-    oracle.far_copies,
-    [{"call": call, "form": form} for call in ("cuMemcpyHtoD", *CALLS[:2], *CALLS[3:]) for form in FORMS],
-)
-def far_copies(gpu: Gpu, data: Data, call: str, form: str) -> Iterator[Any]:
+@gated(oracle.far_copies, [{"call": call} for call in ("cuMemcpyHtoD", *CALLS[:2], *CALLS[3:])])
+def far_copies(gpu: Gpu, data: Data, call: str) -> Iterator[Any]:
     """Small copies to and from places more than 2^31 and 2^32 bytes into an allocation touch those places alone."""
-    issuer, block = Issuer(gpu, form), Block(gpu, "device", FAR)
+    block = Block(gpu, "device", FAR)
     small = Block(gpu, "device" if call == "cuMemcpyDtoD" else "pageable", 8 * PIECE)
     paint(block, data)
 
-    def read(far: Box, near: Box) -> None:
+    def read(issuer: Issuer, far: Box, near: Box) -> None:
         issuer.copy(call.replace("HtoD", "DtoH"), small, block, Copy(near, far))
 
-    def write(far: Box, near: Box) -> None:
+    def write(issuer: Issuer, far: Box, near: Box) -> None:
         issuer.copy(call, block, small, Copy(far, near))
 
-    for box in oracle.far_boxes(call):
+    for issuer, box in product(issuers(gpu, "both"), oracle.far_boxes(call)):
         packed = Box(0, PIECE, box.height, box.depth, PIECE, box.height)
         small.poison()
-        _whole_or_by_rows(gpu, box, packed, read)
+        _whole_or_by_rows(gpu, box, packed, partial(read, issuer))
         issuer.wait()
         yield small.read()[: packed.end]
         small.write(plans.noise(data, small.nbytes))
-        _whole_or_by_rows(gpu, box, packed, write)
+        _whole_or_by_rows(gpu, box, packed, partial(write, issuer))
         issuer.wait()
         yield take_rows(block, data, box)
     yield pattern.verify(gpu, block.ptr, FAR, data.key("background"))
 
 
-@program(oracle=oracle.far_fills, cases={"call": ["cuMemsetD", "cuMemsetD2D"], "form": FORMS})
-def far_fills(gpu: Gpu, data: Data, call: str, form: str) -> Iterator[Any]:
+@program(oracle=oracle.far_fills, cases={"call": ["cuMemsetD", "cuMemsetD2D"]})
+def far_fills(gpu: Gpu, data: Data, call: str) -> Iterator[Any]:
     """Small fills whose offsets or pitches pass 2^31 and 2^32 touch their own rows alone."""
-    issuer, block = Issuer(gpu, form), Block(gpu, "device", FAR)
+    block = Block(gpu, "device", FAR)
     paint(block, data)
 
-    def write(bits: int, far: Box, _: Box) -> None:
+    def write(issuer: Issuer, bits: int, far: Box, _: Box) -> None:
         issuer.fill(block, oracle.far_fill(data, far, bits))
 
-    for bits in (8, 16, 32):
-        for box in oracle.far_boxes(call):
-            _whole_or_by_rows(gpu, box, box, partial(write, bits))
-            issuer.wait()
-            yield take_rows(block, data, box)
+    for issuer, bits, box in product(issuers(gpu, "both"), (8, 16, 32), oracle.far_boxes(call)):
+        _whole_or_by_rows(gpu, box, box, partial(write, issuer, bits))
+        issuer.wait()
+        yield take_rows(block, data, box)
     yield pattern.verify(gpu, block.ptr, FAR, data.key("background"))
 
 
-@program(oracle=oracle.host_transfers, cases={"form": FORMS, "bytes_log2": [32]})
+@program(oracle=oracle.overlong, needs=["libcuda", "unified_addressing"])
+def overlong(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """A host transfer that runs just past the end of 4 GiB is refused: a driver that accepts it has cut its size."""
+    device, size = Block(gpu, "device", FAR + (1 << 20)), FAR + (1 << 20) + 4099
+    host = tiled_host(gpu, size, populate=False)[0]
+    for issuer, call in product([*issuers(gpu, "both"), *issuers(gpu, "per_thread")], oracle.OVERLONG):
+        target, source = (host, device) if call == "cuMemcpyDtoH" else (device, host)
+        try:
+            issuer.call(call, target.ptr, source.ptr, size)
+            yield f"{issuer.name(call)} accepted {size} bytes for an allocation of {device.nbytes}"
+        except CallFailed as error:
+            yield "refused" if "INVALID_VALUE" in str(error) else str(error)
+
+
+@program(
+    oracle=oracle.host_transfers,
+    cases=[{"form": "sync", "bytes_log2": 32}, {"form": "async", "bytes_log2": 26}],
+    needs=["libcuda"],
+)
 @program(oracle=oracle.host_transfers, cases={"form": FORMS, "bytes_log2": [31]}, level="full")
+@program(oracle=oracle.host_transfers, cases={"form": ["async"], "bytes_log2": [32]}, level="full")
 def host_transfers(gpu: Gpu, data: Data, form: str, bytes_log2: int) -> Iterator[Any]:
     """An upload and a download of gigabytes arrive whole. The host's side is a few MiB mapped over and over."""
     size, issuer = oracle.host_size(bytes_log2), Issuer(gpu, form)

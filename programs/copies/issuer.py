@@ -6,11 +6,11 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu
+from gpuvet import Gpu
 from gpuvet.guest_runner.door import error_name
 from gpuvet.guest_runner.errors import CallFailed
 from gpuvet.oracles.copies import plans
-from gpuvet.oracles.copies.plans import Box, Copy, Fill
+from gpuvet.oracles.copies.plans import Box, Copies, Copy, Fill, Fills
 from gpuvet.programs.memory.kinds import Block
 
 _PER_THREAD_STREAM = 2
@@ -21,6 +21,7 @@ _DESCRIPTORS = {
     "cuMemcpy3D": driver.CUDA_MEMCPY3D,
     "cuMemcpy3DPeer": driver.CUDA_MEMCPY3D_PEER,
 }
+_MEMBERS = {call: set(dir(descriptor)) for call, descriptor in _DESCRIPTORS.items()}
 
 
 class Issuer:
@@ -29,6 +30,7 @@ class Issuer:
     def __init__(self, gpu: Gpu, form: str, unified: bool = False) -> None:
         self.gpu, self.form = gpu, form
         self._unified = unified
+        self._addresses: dict[str, int] = {}
         self._per_thread = form in ("ptds", "ptsz")
         self._queued = form in ("async", "ptsz")
         self.stream = gpu.stream() if form == "async" else _PER_THREAD_STREAM if self._per_thread else 0
@@ -66,9 +68,8 @@ class Issuer:
         members = {"WidthInBytes": copy.target.width, "Height": copy.target.height, "Depth": copy.target.depth}
         for side, block, box in (("dst", target, copy.target), ("src", source, copy.source)):
             members |= {side + name: value for name, value in self._side(block, box).items()}
-        for name, value in members.items():
-            if hasattr(type(descriptor), name):  # the three descriptors have different subsets
-                setattr(descriptor, name, value)
+        for name in members.keys() & _MEMBERS[call]:
+            setattr(descriptor, name, members[name])
         return descriptor
 
     def _side(self, block: Block, box: Box) -> dict[str, Any]:
@@ -85,8 +86,9 @@ class Issuer:
     def _call_per_thread(self, call: str, args: Sequence[Any]) -> None:
         # The bindings choose between the two sets of symbols once for the process, so these go through ctypes.
         symbol = call + "Async" * self._queued
-        address = int(self.gpu.cu.cuGetProcAddress(symbol.encode(), 12000, _PER_THREAD_SYMBOL)[0])
-        if not address:
+        if symbol not in self._addresses:
+            self._addresses[symbol] = int(self.gpu.cu.cuGetProcAddress(symbol.encode(), 12000, _PER_THREAD_SYMBOL)[0])
+        if not (address := self._addresses[symbol]):
             raise CallFailed(f"cuGetProcAddress does not find {self.name(call)}")
         words = [int(arg) if hasattr(arg, "__int__") else arg.getPtr() for arg in args]
         function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * len(words))(address)
@@ -99,31 +101,33 @@ def fill_call(fill: Fill) -> str:
     return f"cuMemsetD{'2D' if fill.target.pitch else ''}{8 * fill.itemsize}"
 
 
+def issuers(gpu: Gpu, forms: str, unified: bool = False) -> Iterator[Issuer]:
+    return (Issuer(gpu, form, unified) for form in plans.FORMS[forms])
+
+
 def check_copies(
-    issuer: Issuer, data: Data, call: str, target: str, source: str, copies: Sequence[Copy]
+    gpu: Gpu, plan: Copies, call: str, source: str, target: str, forms: str, unified: bool = False
 ) -> Iterator[Any]:
-    """What plans.after_copies() expects, between new blocks of these kinds."""
-    origin = Block(issuer.gpu, source, plans.room([copy.source for copy in copies]))
-    landing = Block(issuer.gpu, target, plans.room([copy.target for copy in copies]))
-    origin.write(values := plans.noise(data, origin.nbytes))
-    landing.poison()
-    for copy in copies:
-        issuer.copy(call, landing, origin, copy)
-    issuer.wait()
-    got = landing.read()
-    yield plans.blame(issuer.name(call), copies, plans.copied(values, copies, landing.nbytes), got)
+    """What plans.outcome() expects, between new blocks of these kinds."""
+    origin, landing = Block(gpu, source, plan.source.size), Block(gpu, target, plan.target.size)
+    origin.write(plan.source)
+    for issuer in issuers(gpu, forms, unified):
+        landing.poison()
+        for copy in plan.steps:
+            issuer.copy(call, landing, origin, copy)
+        issuer.wait()
+        yield plans.blame(issuer.name(call), plan.steps, plan.target, got := landing.read())
     yield got
-    yield plans.difference(values, origin.read())
+    yield plans.difference(plan.source, origin.read())
 
 
-def check_fills(issuer: Issuer, target: str, fills: Sequence[Fill]) -> Iterator[Any]:
-    """What plans.after_fills() expects, in a new block of this kind."""
-    want = plans.filled(fills)
-    landing = Block(issuer.gpu, target, want.size)
-    landing.poison()
-    for fill in fills:
-        issuer.fill(landing, fill)
-    issuer.wait()
-    got = landing.read()
-    yield plans.blame(issuer.name(fill_call(fills[0])), fills, want, got)
+def check_fills(gpu: Gpu, plan: Fills, target: str, forms: str) -> Iterator[Any]:
+    """What plans.outcome() expects, in a new block of this kind."""
+    landing = Block(gpu, target, plan.target.size)
+    for issuer in issuers(gpu, forms):
+        landing.poison()
+        for fill in plan.steps:
+            issuer.fill(landing, fill)
+        issuer.wait()
+        yield plans.blame(issuer.name(fill_call(plan.steps[0])), plan.steps, plan.target, got := landing.read())
     yield got

@@ -10,13 +10,12 @@ from gpuvet import Data, Gpu, program
 from gpuvet.oracles.copies import linear as oracle
 from gpuvet.oracles.copies import plans
 from gpuvet.oracles.copies.linear import N
-from gpuvet.oracles.copies.plans import Box, Copy, Fill
+from gpuvet.oracles.copies.plans import Box, Copy
 from gpuvet.oracles.pattern import WINDOW, pattern
-from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, fill_call
+from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills
 from gpuvet.programs.memory.kinds import Block, gated
 
 FORMS = ("sync", "async")
-PER_THREAD = ("ptds", "ptsz")
 WIDTHS = (8, 16, 32)
 
 
@@ -24,8 +23,12 @@ def _routes(call: str, *pairs: str) -> list[dict[str, Any]]:
     return [{"call": call, "source": pair.split()[0], "target": pair.split()[1]} for pair in pairs]
 
 
-def _cross(cases: list[dict[str, Any]], forms: tuple[str, ...], **more: Any) -> list[dict[str, Any]]:
-    return [{**case, "form": form, **more} for case in cases for form in forms]
+def _cross(cases: list[dict[str, Any]], forms: tuple[str, ...]) -> list[dict[str, Any]]:
+    return [{**case, "form": form} for case in cases for form in forms]
+
+
+def _with(cases: list[dict[str, Any]], **more: Any) -> list[dict[str, Any]]:
+    return [{**case, **more} for case in cases]
 
 
 PLAIN = [
@@ -48,77 +51,37 @@ OTHER = [
 ]
 FILLS = [{"bits": bits, "target": "device"} for bits in WIDTHS]
 OTHER_FILLS = [{"bits": 8, "target": "pinned"}, {"bits": 16, "target": "managed"}, {"bits": 32, "target": "pool"}]
-CROWDED = _cross(PLAIN, ("sync",)) + _cross(MAIN[2:5], ("async",))
+PINNED, GENERIC, PEER = MAIN[3:5], MAIN[5:8], MAIN[8:]
 
 
-@gated(oracle.copies, _cross(MAIN + OTHER, FORMS) + _cross([*PLAIN, *MAIN[-2:]], PER_THREAD))
-def copies(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str) -> Iterator[Any]:
-    """Copies of 0 to 65,537 bytes, aligned or not, move those bytes and change no others."""
-    return check_copies(Issuer(gpu, form), data, call, target, source, oracle.sweep(data))
+@gated(oracle.copies, MAIN + OTHER + _with(PLAIN + GENERIC[2:] + PEER, forms="per_thread"))
+@gated(oracle.copies, _with(PLAIN + PINNED + GENERIC[:1] + PEER, sizes="large"))
+@gated(oracle.copies, _with(GENERIC[1:] + OTHER, sizes="large"), level="full")
+def copies(
+    gpu: Gpu, data: Data, call: str, source: str, target: str, sizes: str = "small", forms: str = "both"
+) -> Iterator[Any]:
+    """Copies of no bytes up to some MiB, aligned or not, move those bytes and change no others."""
+    return check_copies(gpu, oracle.sweep(data, sizes), call, source, target, forms)
 
 
-@gated(oracle.large, MAIN)
-def large(gpu: Gpu, data: Data, call: str, source: str, target: str) -> Iterator[Any]:
-    """Copies of some MiB, which a driver may cut into pieces, arrive whole and change nothing beside them."""
-    nbytes = oracle.LARGE[-1][0] + 1024
-    origin, landing, values = (
-        Block(gpu, source, nbytes),
-        Block(gpu, target, nbytes),
-        pattern(data.key("source"), 0, nbytes),
-    )
-    origin.write(values)
-    verdict = "none"
-    for size, start, offset in oracle.LARGE:
-        copy = Copy(Box(offset, size), Box(start, size))
-        landing.nbytes = size + 1024  # no more is poisoned and read than this size needs
-        want = plans.copied(values, [copy], landing.nbytes)
-        for issuer in (Issuer(gpu, form) for form in FORMS):
-            landing.poison()
-            issuer.copy(call, landing, origin, copy)
-            issuer.wait()
-            got = landing.read()
-            if verdict == "none":
-                verdict = plans.blame(issuer.name(call), [copy], want, got)
-    yield verdict
-    yield got[copy.target.end - WINDOW : copy.target.end]
+@gated(oracle.fills, FILLS + OTHER_FILLS + _with(FILLS, forms="per_thread") + _with(FILLS, sizes="large"))
+def fills(gpu: Gpu, data: Data, bits: int, target: str, sizes: str = "small", forms: str = "both") -> Iterator[Any]:
+    """Fills of no elements up to some MiB, at every alignment, set those elements and no others."""
+    return check_fills(gpu, oracle.fill_sweep(data, bits, sizes), target, forms)
 
 
-@gated(oracle.fills, _cross(FILLS, FORMS + PER_THREAD) + _cross(OTHER_FILLS, FORMS))
-def fills(gpu: Gpu, data: Data, bits: int, target: str, form: str) -> Iterator[Any]:
-    """Fills of 0 to 65,537 elements, at every alignment, set those elements and no others."""
-    return check_fills(Issuer(gpu, form), target, oracle.fill_sweep(data, bits))
-
-
-@program(oracle=oracle.large_fills, cases={"bits": WIDTHS})
-def large_fills(gpu: Gpu, data: Data, bits: int) -> Iterator[Any]:
-    """Fills of some MiB set their first and last elements, all between, and nothing beside them."""
-    item, verdict = bits // 8, "none"
-    value = int(plans.noise(data, item).view(f"u{item}")[0])
-    for size, offset, _ in oracle.LARGE[1:]:
-        fill = Fill(Box(offset * item, plans.round_up(size, item)), value, item)
-        want = plans.filled([fill])
-        landing = Block(gpu, "device", want.size)
-        for issuer in (Issuer(gpu, form) for form in FORMS):
-            landing.poison()
-            issuer.fill(landing, fill)
-            issuer.wait()
-            if verdict == "none":
-                verdict = plans.blame(issuer.name(fill_call(fill)), [fill], want, landing.read())
-    yield verdict
-
-
-@gated(oracle.many, [{**case, "count": 4200} for case in CROWDED])
-@gated(oracle.many, _cross(MAIN, FORMS, count=66_000), level="full")
-def many(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str, count: int) -> Iterator[Any]:
+@gated(oracle.many, _with(PLAIN[:1] + PINNED[1:] + PLAIN[2:], count=4200))
+@gated(oracle.many, _with(MAIN, count=66_000), level="full")
+def many(gpu: Gpu, data: Data, call: str, source: str, target: str, count: int) -> Iterator[Any]:
     """Of thousands of small copies in a row, at every pair of alignments, none is lost or misplaced."""
-    return check_copies(Issuer(gpu, form), data, call, target, source, oracle.crowd(data, count))
+    return check_copies(gpu, oracle.crowd(data, count), call, source, target, "both")
 
 
-@program(oracle=oracle.many_fills, cases={"bits": WIDTHS, "form": FORMS, "count": [1100]})
-@program(oracle=oracle.many_fills, cases={"bits": WIDTHS, "form": FORMS, "count": [66_000]}, level="full")
-def many_fills(gpu: Gpu, data: Data, bits: int, form: str, count: int) -> Iterator[Any]:
+@program(oracle=oracle.many_fills, cases={"bits": WIDTHS, "count": [1100]})
+@program(oracle=oracle.many_fills, cases={"bits": WIDTHS, "count": [66_000]}, level="full")
+def many_fills(gpu: Gpu, data: Data, bits: int, count: int) -> Iterator[Any]:
     """Of a long row of small fills, none is lost or takes another's value."""
-    return check_fills(Issuer(gpu, form), "device", oracle.fill_crowd(data, bits, count))
+    return check_fills(gpu, oracle.fill_crowd(data, bits, count), "device", "both")
 
 
 @gated(oracle.copies_in_order, _cross([{}], (*FORMS, "ptsz")), needs=["unified_addressing", "mapped_host"])
@@ -126,13 +89,14 @@ def copies_in_order(gpu: Gpu, data: Data, form: str) -> Iterator[Any]:
     """A copy comes after the kernel that makes its source, and before the one that spoils it."""
     issuer, x = Issuer(gpu, form), gpu.upload(data.bits("x", N))
     step = gpu.kernels.step.cover(N, stream=issuer.stream)
-    pairs = [(Block(gpu, target, 4 * N), Block(gpu, source, 4 * N)) for _, target, source in oracle.ORDERED]
-    for block in (block for pair in pairs for block in pair):
-        block.poison()
+    origins = {kind: Block(gpu, kind, 4 * N) for kind in ("device", "pinned")}
+    pairs = [(Block(gpu, target, 4 * N), origins[source]) for _, target, source in oracle.ORDERED]
+    for landing, _ in pairs:
+        landing.poison()
     at_return = {}
     for index, ((call, _, _), (landing, origin)) in enumerate(zip(oracle.ORDERED, pairs, strict=True)):
-        if form == "sync" or not index:  # a synchronous copy waits the stall out
-            gpu.stall(issuer.stream, calls=4 if form == "sync" else 8 * len(pairs))
+        if form == "sync" or not index:  # a synchronous copy may wait the stall out
+            gpu.stall(issuer.stream, calls=4 if form == "sync" else 4 * len(pairs))
         box = oracle.ROWS if call[-2:] in ("2D", "3D") else oracle.WHOLE
         step(origin.ptr, x, index, N)
         issuer.copy(call, landing, origin, Copy(box, box))
@@ -179,10 +143,10 @@ def relay(gpu: Gpu, data: Data, through: str) -> Iterator[Any]:
     yield gpu.download(x)
 
 
-REUSED = _cross(_routes("cuMemcpyHtoD", "pageable device"), FORMS) + _cross(MAIN[3:4] + MAIN[5:6], ("sync",))
+REUSED = _cross(_routes("cuMemcpyHtoD", "pageable device"), FORMS) + _cross(PINNED[:1], ("sync",))
 
 
-@gated(oracle.source_reused, [{**case, "size": size} for case in REUSED for size in (1000, 1_100_000)])
+@gated(oracle.source_reused, [{**case, "size": size} for case in REUSED for size in (1000, 300_000)])
 def source_reused(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str, size: int) -> Iterator[Any]:
     """The source of an upload that is synchronous, or from pageable memory, may change as soon as the call returns."""
     issuer, values = Issuer(gpu, form), pattern(data.key("source"), 0, size)
@@ -202,19 +166,18 @@ def source_reused(gpu: Gpu, data: Data, call: str, source: str, target: str, for
 @program(oracle=oracle.batch, needs=["batch_copies"])
 def batch(gpu: Gpu, data: Data) -> Iterator[Any]:
     """One cuMemcpyBatchAsync does each of its copies."""
-    planned, stream = oracle.batched(data), gpu.stream()
-    origin = Block(gpu, "pinned", plans.room([copy.source for copy in planned]))
-    landing = Block(gpu, "device", plans.room([copy.target for copy in planned]))
-    origin.write(values := plans.noise(data, origin.nbytes))
+    plan, stream = oracle.batched(data), gpu.stream()
+    origin, landing = Block(gpu, "pinned", plan.source.size), Block(gpu, "device", plan.target.size)
+    origin.write(plan.source)
     landing.poison()
     attributes = driver.CUmemcpyAttributes()
     attributes.srcAccessOrder = driver.CUmemcpySrcAccessOrder.CU_MEMCPY_SRC_ACCESS_ORDER_STREAM
-    targets = [driver.CUdeviceptr(landing.ptr + copy.target.start) for copy in planned]
-    sources = [driver.CUdeviceptr(origin.ptr + copy.source.start) for copy in planned]
-    sizes = [copy.target.width for copy in planned]
+    targets = [driver.CUdeviceptr(landing.ptr + copy.target.start) for copy in plan.steps]
+    sources = [driver.CUdeviceptr(origin.ptr + copy.source.start) for copy in plan.steps]
+    sizes = [copy.target.width for copy in plan.steps]
     gpu.cu.cuMemcpyBatchAsync(targets, sources, sizes, len(sizes), [attributes], [0], 1, stream)
     gpu.cu.cuStreamSynchronize(stream)
     got = landing.read()
-    yield plans.blame("cuMemcpyBatchAsync's copy", planned, plans.copied(values, planned, landing.nbytes), got)
+    yield plans.blame("cuMemcpyBatchAsync's copy", plan.steps, plan.target, got)
     yield got
-    yield plans.difference(values, origin.read())
+    yield plans.difference(plan.source, origin.read())

@@ -1,6 +1,7 @@
 """Copies and fills in two and three dimensions, and CUDA arrays."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,68 +14,49 @@ from gpuvet.oracles.copies import plans
 from gpuvet.oracles.copies.plans import Box, Copy
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.mismatch import DEVICE_POISON
-from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills
+from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, issuers
 from gpuvet.programs.memory.kinds import Block, gated, peek
 
-FORMS = ("sync", "async")
-PER_THREAD = ("ptds", "ptsz")
 CALLS = ("cuMemcpy2D", "cuMemcpy3D")
 UP, DOWN, ACROSS = ("pageable", "device"), ("device", "pageable"), ("device", "device")
 PINNED_UP, PINNED_DOWN = ("pinned", "device"), ("device", "pinned")
 
 
-def _cases(calls: tuple[str, ...], routes: list[tuple[str, str]], forms: tuple[str, ...], **more: Any) -> list[Any]:
-    return [
-        {"call": call, "source": source, "target": target, "form": form, **more}
-        for call in calls
-        for source, target in routes
-        for form in forms
-    ]
+def _cases(calls: tuple[str, ...], routes: list[tuple[str, str]], **more: Any) -> list[dict[str, Any]]:
+    return [{"call": call, "source": source, "target": target, **more} for call in calls for source, target in routes]
 
 
-@gated(
-    oracle.copies,
-    _cases(CALLS, [UP, DOWN, ACROSS, PINNED_UP, PINNED_DOWN], FORMS)
-    + _cases(CALLS, [("registered", "pageable")], ("sync",))
-    + _cases(CALLS, [ACROSS], PER_THREAD)
-    + _cases(("cuMemcpy2DUnaligned",), [UP, DOWN, ACROSS], ("sync",))
-    + _cases(("cuMemcpy3DPeer",), [ACROSS], FORMS),
-)
-def copies(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str) -> Iterator[Any]:
+@gated(oracle.copies, _cases(CALLS, [UP, DOWN, ACROSS, PINNED_UP, PINNED_DOWN, ("registered", "pageable")]))
+@gated(oracle.copies, _cases(CALLS, [ACROSS], forms="per_thread") + _cases(("cuMemcpy3DPeer",), [ACROSS]))
+@gated(oracle.copies, _cases(("cuMemcpy2DUnaligned",), [UP, DOWN, ACROSS], forms="sync"))
+@gated(oracle.copies, _cases(CALLS[:1], [UP, DOWN], shapes="large") + _cases(CALLS[1:], [ACROSS], shapes="large"))
+@gated(oracle.copies, _cases(CALLS, [PINNED_UP, PINNED_DOWN], shapes="large"), level="full")
+def copies(
+    gpu: Gpu, data: Data, call: str, source: str, target: str, shapes: str = "small", forms: str = "both"
+) -> Iterator[Any]:
     """Boxes of many shapes, offsets and pitches arrive, and the bytes between rows and slices stay as they were."""
-    planned = oracle.boxes(data, call, source, target, "small")
-    return check_copies(Issuer(gpu, form), data, call, target, source, planned)
+    return check_copies(gpu, oracle.boxes(data, call, source, target, shapes), call, source, target, forms)
 
 
-@gated(oracle.copies, _cases(CALLS, [PINNED_UP], ("sync",)) + _cases(CALLS, [DOWN], ("async",)), ["unified_addressing"])
-def unified(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str) -> Iterator[Any]:
+@gated(oracle.copies, _cases(CALLS[:1], [PINNED_UP]) + _cases(CALLS[1:], [DOWN]), needs=["unified_addressing"])
+def unified(gpu: Gpu, data: Data, call: str, source: str, target: str) -> Iterator[Any]:
     """Given CU_MEMORYTYPE_UNIFIED, the driver works out the direction by itself."""
-    planned = oracle.boxes(data, call, source, target, "small")
-    return check_copies(Issuer(gpu, form, unified=True), data, call, target, source, planned)
+    plan = oracle.boxes(data, call, source, target, "small")
+    return check_copies(gpu, plan, call, source, target, "both", unified=True)
 
 
-@gated(
-    oracle.copies, _cases(CALLS, [UP], ("sync",), shapes="large") + _cases(CALLS, [DOWN], ("async",), shapes="large")
-)
-@gated(oracle.copies, _cases(CALLS, [ACROSS, PINNED_UP, PINNED_DOWN], FORMS, shapes="large"), level="full")
-def large(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str, shapes: str) -> Iterator[Any]:
-    """Boxes wider or taller than 2^16, or larger than 2 MiB, arrive whole."""
-    planned = oracle.boxes(data, call, source, target, shapes)
-    return check_copies(Issuer(gpu, form), data, call, target, source, planned)
-
-
-@program(oracle=oracle.fills, cases={"bits": [8, 16, 32], "form": FORMS, "shapes": ["small", "large"]})
-@program(oracle=oracle.fills, cases={"bits": [8, 16, 32], "form": PER_THREAD, "shapes": ["small"]}, needs=["libcuda"])
-def fills(gpu: Gpu, data: Data, bits: int, form: str, shapes: str) -> Iterator[Any]:
+@program(oracle=oracle.fills, cases={"bits": [8, 16, 32], "shapes": ["small", "large"]})
+@program(oracle=oracle.fills, cases={"bits": [8, 16, 32], "forms": ["per_thread"]}, needs=["libcuda"])
+def fills(gpu: Gpu, data: Data, bits: int, shapes: str = "small", forms: str = "both") -> Iterator[Any]:
     """A pitched fill sets every row and leaves the padding alone."""
-    return check_fills(Issuer(gpu, form), "device", oracle.rectangles(data, bits, shapes))
+    return check_fills(gpu, oracle.rectangles(data, bits, shapes), "device", forms)
 
 
-@gated(oracle.many, _cases(CALLS, [PINNED_UP], ("async",), count=300) + _cases(CALLS, [DOWN], ("sync",), count=300))
-@gated(oracle.many, _cases(CALLS, [PINNED_UP, DOWN], FORMS, count=4200), level="full")
-def many(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str, count: int) -> Iterator[Any]:
+@gated(oracle.many, _cases(CALLS[:1], [PINNED_UP], count=300) + _cases(CALLS[1:], [PINNED_DOWN], count=300))
+@gated(oracle.many, _cases(CALLS, [PINNED_UP, DOWN], count=4200), level="full")
+def many(gpu: Gpu, data: Data, call: str, source: str, target: str, count: int) -> Iterator[Any]:
     """Of a long row of small pitched copies, none is lost or takes another's descriptor."""
-    return check_copies(Issuer(gpu, form), data, call, target, source, oracle.crowd(data, count))
+    return check_copies(gpu, oracle.crowd(data, count), call, source, target, "both")
 
 
 @program(oracle=oracle.pitches)
@@ -128,10 +110,10 @@ def _copy_1d(issuer: Issuer, target: Block, source: Block, copy: Copy) -> None:
         issuer.gpu.sync()
 
 
-@program(oracle=oracle.arrays, cases={"dimensions": [1, 2, 3], "element": [1, 16], "form": FORMS}, needs=["textures"])
-def arrays(gpu: Gpu, data: Data, dimensions: int, element: int, form: str) -> Iterator[Any]:
+@program(oracle=oracle.arrays, cases={"dimensions": [1, 2, 3], "element": [1, 16]}, needs=["textures"])
+def arrays(gpu: Gpu, data: Data, dimensions: int, element: int) -> Iterator[Any]:
     """An inner part of a CUDA array goes to and from host memory, device memory and another array."""
-    issuer, plain, copy = Issuer(gpu, form), Issuer(gpu, "sync"), oracle.array_copy(data, dimensions, element)
+    plain, copy = Issuer(gpu, "sync"), oracle.array_copy(data, dimensions, element)
     width, rows, slices = oracle.EXTENTS[dimensions]
     whole, nbytes = Box(0, width, rows, slices, width, rows), width * rows * slices
     sources, targets = (
@@ -150,7 +132,7 @@ def arrays(gpu: Gpu, data: Data, dimensions: int, element: int, form: str) -> It
     values, poison = plans.noise(data, nbytes), np.full(nbytes, DEVICE_POISON, np.uint8)
     for block in sources.values():
         move(block, over(values))
-    for source, target in oracle.ARRAY_ROUTES:
+    for issuer, (source, target) in product(issuers(gpu, "both"), oracle.ARRAY_ROUTES):
         move(targets[target], over(poison))
         if dimensions == 1:
             _copy_1d(issuer, targets[target], sources[source], copy)

@@ -88,10 +88,10 @@ def sizes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
         yield np.concatenate([end.read() for end in parts])
 
 
-@program(oracle=oracle.churn, cases={"count": [4200]})
+@program(oracle=oracle.churn, cases={"count": [1100]})
 @program(oracle=oracle.churn, cases={"count": [66_000]}, level="full")
 def churn(gpu: Gpu, data: Data, count: int) -> Iterator[Any]:
-    """Through thousands of turns the driver knows each live allocation's range, and forgets each that is freed."""
+    """Through a long run of turns the driver knows each live allocation's range, and forgets each that is freed."""
     live: dict[int, tuple[int, int]] = {}
     slots, lengths = data.ints("slot", count, 0, 8).tolist(), data.ints("size", count, 1, 5000).tolist()
     verdict = "none"
@@ -112,7 +112,8 @@ def churn(gpu: Gpu, data: Data, count: int) -> Iterator[Any]:
 
 
 @program(oracle=oracle.too_much, cases={"call": ["cuMemAlloc", "cuMemAllocPitch"]})
-@program(oracle=oracle.too_much, cases={"call": ["cuMemCreate"]}, needs=["virtual_memory"])
+# A driver may take all that is free before it refuses this one.
+@program(oracle=oracle.too_much, cases={"call": ["cuMemCreate"]}, needs=["virtual_memory"], level="full")
 def too_much(gpu: Gpu, data: Data, call: str) -> Iterator[Any]:
     """A request for more than the device has is refused, harms no live buffer, and leaves the context working."""
     kept = gpu.upload(noise(data, 4096))

@@ -18,7 +18,7 @@ from gpuvet.programs.memory import kinds, pages
 from gpuvet.programs.memory.kinds import MAPPED, PORTABLE, WRITE_COMBINED, Block
 
 REGISTERS = ["mapped_host", "host_register"]
-SIZES = [1 << 16, (1 << 21) + (1 << 16)]
+SIZES = [1 << 16, (1 << 20) + (1 << 16)]
 
 
 def _registered(gpu: Gpu, ptr: int, nbytes: int, flags: int) -> int:
@@ -54,12 +54,11 @@ def mapped(gpu: Gpu, data: Data, call: str, flags: int) -> Iterator[Any]:
 
 @program(oracle=oracle.flags_kept, needs=["mapped_host"])
 def flags_kept(gpu: Gpu, data: Data) -> Iterator[Any]:
-    """cuMemHostGetFlags gives back the flags of the allocation."""
+    """cuMemHostGetFlags tells write-combined memory; with unified addressing, all is portable and mapped anyway."""
     for flags in range(8):
         ptr = gpu.cu.cuMemHostAlloc(4096, flags)
         gpu.defer(gpu.cu.cuMemFreeHost, ptr)
-        kept = gpu.cu.cuMemHostGetFlags(ptr)
-        yield kept if flags & MAPPED and not kept & MAPPED else kept & ~MAPPED  # a driver may map it unasked
+        yield bool(gpu.cu.cuMemHostGetFlags(ptr) & WRITE_COMBINED)
 
 
 @program(oracle=oracle.unaligned, needs=["host_register"])

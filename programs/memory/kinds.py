@@ -28,8 +28,7 @@ _NEEDS = {
     "virtual": "virtual_memory",
     "array": "textures",
     "cuMemcpy": "unified_addressing",
-    "unified": "unified_addressing",
-    "ptds": "libcuda",
+    "per_thread": "libcuda",
     "ptsz": "libcuda",
 }
 

@@ -34,6 +34,6 @@ def renew(address: int, nbytes: int) -> None:
     _map(address, nbytes, _READ_WRITE, _PRIVATE | _MAP_FIXED | mmap.MAP_POPULATE, -1)
 
 
-def share(address: int, nbytes: int, fd: int) -> int:
+def share(address: int, nbytes: int, fd: int, populate: bool) -> int:
     """Puts the start of a file there."""
-    return _map(address, nbytes, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED | mmap.MAP_POPULATE, fd)
+    return _map(address, nbytes, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED | mmap.MAP_POPULATE * populate, fd)
