@@ -23,8 +23,7 @@ LOGIN_SECONDS = 20
 _FAILURES = (paramiko.SSHException, OSError, EOFError)
 
 # paramiko logs a traceback for each failure that it also raises.
-logging.getLogger("paramiko").addHandler(logging.NullHandler())
-logging.getLogger("paramiko").propagate = False
+logging.getLogger("paramiko").setLevel(logging.CRITICAL)
 
 
 class SshTransport(Transport):
