@@ -14,6 +14,8 @@ check_tools() {
         cpio:cpio depmod:kmod ssh-keygen:openssh-client flock:util-linux python3:python3; do
         command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
     done
+    # Without root, mmdebstrap needs a user namespace or, failing that, fakechroot.
+    [ "$(id -u)" = 0 ] || command -v newuidmap >/dev/null || command -v fakechroot >/dev/null || missing="$missing uidmap"
     [ -e /usr/share/keyrings/debian-archive-keyring.gpg ] || missing="$missing debian-archive-keyring"
     if [ -n "$missing" ]; then
         echo "The guest cannot be built without some tools. Install them: sudo apt-get install$missing" >&2
@@ -24,7 +26,7 @@ check_tools() {
 # The kernel and busybox are only downloaded: installing the kernel would bring udev and an initramfs builder.
 fetch_debian() {
     # shellcheck disable=SC2016
-    mmdebstrap --variant=essential --architectures=amd64 --include=openssh-server,python3,libstdc++6 \
+    mmdebstrap --variant=essential --architectures=amd64 --include=openssh-server,python3,libstdc++6,mount \
         --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
         --dpkgopt='path-exclude=/usr/share/locale/*' \
         --customize-hook='mkdir "$1/debs" && cd "$1/debs" && export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" &&
@@ -58,7 +60,7 @@ make_disk() {
         mkdir root
         tar -xf root.tar -C root --exclude=./debs --exclude="./dev/*" --exclude="./etc/ssh/ssh_host_*"
         install -D -m 600 id_ed25519.pub root/root/.ssh/authorized_keys
-        mke2fs -q -t ext4 -m 0 -d root root.img 1G'
+        mke2fs -q -t ext4 -m 0 -d root root.img 1G >/dev/null'
 }
 
 # /dev/kvm can exist and still not run a guest, so try: with no disk, a kernel that has booted panics at once.

@@ -74,12 +74,14 @@ def ship(source: Path, transport: Transport, workdir: str, seconds: float) -> st
 
 @functools.cache
 def examine(source: Path) -> Contents:
-    listing, size = [], 0
+    listing, pythons, size = [], [], 0
     try:
         for member, _ in _members(source):
             if PurePosixPath(member.name).is_absolute() or ".." in PurePosixPath(member.name).parts:
                 raise Broken(f"the interpreter {source} holds a path that leads outside it: {member.name}")
             listing.append((member.name, member.size, member.mtime, member.mode, member.linkname))
+            if not member.issym() and re.search(r"(^|/)bin/python3(\.\d+t?)?$", member.name):
+                pythons.append(member.name)
             size += member.size
             if size > _MAX_BYTES:
                 raise Broken(f"the interpreter {source} is larger than the limit of {_MAX_BYTES >> 30} GiB")
@@ -87,8 +89,6 @@ def examine(source: Path) -> Contents:
         raise Broken(f"cannot read the interpreter {source}: {error}") from None
     except (tarfile.TarError, EOFError, zlib.error):
         raise Broken(f"the interpreter {source} is not a folder or a whole tar archive (plain, gz, bz2, xz)") from None
-    names = [name for name, *_, link in listing if not link.startswith("/")]
-    pythons = [name for name in names if re.search(r"(^|/)bin/python3(\.\d+)?$", name)]
     if not pythons:
         raise Broken(f"the interpreter {source} holds no bin/python3 of its own (a virtual environment does not)")
     return Contents(fingerprint(listing), min(pythons, key=len), size)

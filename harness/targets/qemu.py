@@ -85,16 +85,19 @@ class QemuTransport(Transport):
         while not _greets(self._port, max(1, (time.monotonic() - start) / 8)):
             if qemu.dead.wait(0.2) or time.monotonic() - start > seconds:
                 raise self._boot_failure(self.cause_of_death() or f"no sshd answered in {seconds:g} s (boot_timeout)")
+            if "Kernel panic - " in self._said(self._console):  # too early, perhaps, for the driver that tells QEMU
+                raise self._boot_failure("the guest's kernel panicked")
         # cloud-init may print the host's keys, and install the user's, some time after sshd has started.
         deadline = time.monotonic() + seconds / 4
         while True:
             try:
                 return self._log_in(["true"]).close()
-            except Broken:
+            except Broken as error:
                 if qemu.dead.wait(1):
                     raise self._boot_failure(qemu.death) from None
                 if time.monotonic() > deadline:
-                    raise
+                    hint = "docs/guests.md tells how to trust a guest whose host key is new at each boot."
+                    raise Broken(f"{error}\n{hint}") from None
 
     def _log_in(self, argv: list[str]) -> Pipe:
         target, own = self._target, Path.home() / ".ssh"
@@ -134,6 +137,8 @@ class QemuTransport(Transport):
         for title, text in (("QEMU said:", log), ("the console ended with:", console)):
             if text.strip():
                 lines += [title, *(f"  {line[:300]}" for line in text.strip().splitlines()[-_TAIL_LINES:])]
+        if not console.strip() and not cause.startswith("QEMU"):
+            lines.append("Does its kernel have console=ttyS0? If KVM does not work here, put -accel tcg in args.")
         return Broken("\n".join(lines))
 
 
