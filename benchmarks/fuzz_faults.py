@@ -18,6 +18,17 @@ from gpuvet.result import DRIVER_FAULTS
 
 GPUVET = str(Path(sys.executable).with_name("gpuvet"))
 GENERATED = set(map(driver_call, CALLS))
+# In those calls too, but out of reach of the fuzzer's sequences. They are run only if named.
+BEYOND = {
+    "needs a bad call or a faulting kernel": "device-fault-reported-once misaligned-called-illegal "
+    "device-assert-swallowed bad-launch-accepted bad-free-accepted bad-async-copy-accepted "
+    "out-of-memory-called-unknown out-of-memory-lingers",
+    "needs gigabytes": "device-copy-size-wraps fill-count-is-signed",
+    "leaks, and changes no byte": "large-free-leaks pooled-free-leaks",
+    "needs printf, threads, opt-in shared memory or 4 KiB of parameters": "printf-cut-at-4k "
+    "launch-from-other-thread-lost shared-memory-capped parameter-cut-at-4k",
+    "is in the runtime API": "runtime-download-short runtime-stream-sync-returns-early",
+}
 
 
 def fuzz(options: argparse.Namespace, folder: Path, *more: str) -> journal.Run:
@@ -69,8 +80,12 @@ def main() -> None:
             for name, fault in FAULTS.items()
             if GENERATED & set(fault.calls) and all(features[feature] for feature in fault.needs)
         ]
+        for why, beyond in () if options.faults else BEYOND.items():
+            for name in [name for name in beyond.split() if name in names]:
+                print(f"{name:44} NOT TRIED: it {why}")
+                names.remove(name)
         found = sum(pool.map(lambda name: measure(options, folder, name), names))
-    print(f"{found} of {len(names)} found")
+    print(f"{found} of {len(names)} tried were found")
 
 
 if __name__ == "__main__":

@@ -17,13 +17,14 @@ from gpuvet.fuzz.triage import Finding, Triage
 from gpuvet.oracles.data import Data
 from gpuvet.oracles.fuzz import saved
 from gpuvet.oracles.fuzz.generate import generate
+from gpuvet.oracles.fuzz.model import checksums
 from gpuvet.oracles.fuzz.steps import Step, count_calls, loop
 from gpuvet.reports import text
 from gpuvet.result import DRIVER_FAULTS, Key, Metric, Result
 from gpuvet.runner import Runner
 
 # The steps that each process lives for, in turn. Short lives give a fault in the Nth call more chances to be seen.
-_LIVES = [40_000, 40_000, 300_000, 40_000, 40_000, 900_000]
+_LIVES = [25_000, 25_000, 25_000, 250_000, 25_000, 25_000, 900_000]
 _SHOWN_STEPS = 40
 
 
@@ -38,9 +39,8 @@ class Campaign:
     def __init__(self, runner: Runner, writer: journal.Writer, say: Callable[[str], None]) -> None:
         self._runner, self._writer, self._say = runner, writer, say
         self._seed, self._folder = writer.run.begin.seed, writer.run.folder
-        features = [name for name, offered in runner.facts.features.items() if offered]
-        data = Data(self._seed, "fuzz")
-        self._sequence = functools.lru_cache(2)(lambda index: generate(data.key(str(index)), features))
+        self._features = [name for name, offered in runner.facts.features.items() if offered]
+        self._prepared = functools.lru_cache(2)(self._prepare)
         self._index = self._calls = 0
         self._start = self._shown = time.monotonic()  # `_start` moves on by the time that shrinking takes
 
@@ -74,6 +74,13 @@ class Campaign:
             self._say(text.evidence(result))
         self._say(f"as C: {source}")
 
+    def _sequence(self, index: int) -> Steps:
+        return generate(Data(self._seed, "fuzz").key(str(index)), self._features)
+
+    def _prepare(self, index: int) -> tuple[Steps, list[int]]:
+        steps = self._sequence(index)
+        return steps, checksums(steps)
+
     def _begin(self, name: str) -> Key:
         key = Key(self._runner.name, name)
         self._writer.write(journal.Plan([key]))
@@ -82,7 +89,6 @@ class Campaign:
 
     def _finish(self, result: Result) -> None:
         result.verdict = "new" if result.failed else "ok"
-        result.lines = []  # tens of thousands, which the seed gives again
         self._writer.write(journal.Finished(result))
 
     def _elapsed(self) -> float:
@@ -95,12 +101,13 @@ class Campaign:
     def _process(self, key: Key, life: int, seconds: float) -> Result:
         began, calls_before, notes, fired = time.monotonic(), self._calls, list[str](), False
         while True:
-            steps = self._sequence(self._index)
+            steps, sums = self._prepared(self._index)
             self._index += 1
             life -= len(steps)
             last = life <= 0 or self._elapsed() >= seconds
-            case = cases.case(key.case, steps)
-            case.meanwhile = functools.partial(self._sequence, self._index)
+            case = cases.case(key.case, steps, "summed")
+            case.params["sums"] = sums
+            case.meanwhile = functools.partial(self._prepared, self._index)
             result = self._runner.run(case, self._seed, None if last else case)
             notes, fired = notes + result.notes, fired or result.fired
             self._calls += count_calls(steps) if result.outcome == "pass" else 0

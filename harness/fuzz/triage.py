@@ -11,7 +11,7 @@ from gpuvet.fuzz.edits import Steps
 from gpuvet.fuzz.loops import loops
 from gpuvet.fuzz.shrink import Shrinker
 from gpuvet.oracles.fuzz.model import validate
-from gpuvet.oracles.fuzz.steps import Step, loop, unrolled
+from gpuvet.oracles.fuzz.steps import Step, count_calls, loop, unrolled
 from gpuvet.result import Result
 from gpuvet.runner import Runner
 
@@ -125,7 +125,7 @@ class Triage:
         return adopted
 
     def _loop(self, most: int | None) -> bool:
-        for steps in filter(None, itertools.islice(loops(self.best.steps), most)):
+        for steps in filter(count_calls, itertools.islice(loops(self.best.steps), most)):
             if not self._has_time():
                 break
             first = self._replay(steps, 1)

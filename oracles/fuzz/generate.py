@@ -10,8 +10,7 @@ from gpuvet.oracles.fuzz.steps import CALLS, DEVICE, HOST, WORK, Step, span
 
 _WORK = [name for name, call in CALLS.items() if call.kind in WORK] + ["stir", "mix", "write"]
 # The largest buffer, and the steps: large sequences are short, so that they take about as long as the others.
-_SCALES = [(300, 1500)] * 3 + [(5000, 1500)] * 6 + [(150_000, 400)] * 2 + [(5 << 20, 50)]
-_MANAGED_SIZE = 2 << 20
+_SCALES = [(300, 2500)] * 3 + [(5000, 2500)] * 6 + [(150_000, 400)] * 2 + [(2_500_000, 60)] * 2
 _CROWD = 300  # small buffers, alive at once
 
 
@@ -37,9 +36,9 @@ class _Generator(Builder):
             self.new_event()
         for name in ("cuMemAlloc", "malloc", *(draw.one(self.allocators) for _ in range(3))):
             self.new_buffer(name)
-        moves = [(self.read_something, 20), (self.hand_over, 4), (self.renew_buffer, draw.one((2, 2, 20)))]
-        moves += [(self.renew_handle, 4), (self.capture, 6 * self.graphs), (self.replay, 30 * self.graphs)]
-        moves += [(self.burst, 2 * (self.length > 1000))]
+        moves = [(self.read_something, 20), (self.hand_over, 3), (self.renew_buffer, draw.one((1, 1, 1, 20)))]
+        moves += [(self.renew_handle, 2), (self.capture, 6 * self.graphs), (self.replay, 60 * self.graphs)]
+        moves += [(self.burst, 3 * (self.length > 1000))]
         rare = [move for move, thousandths in moves for _ in range(thousandths)]
         self.hand_over()
         if self.largest <= 5000 and self.length > 1000 and draw.chance(0.05):
@@ -83,8 +82,9 @@ class _Generator(Builder):
 
     def draw_rows(self, room: int, unit: int, slices: bool, source: bool) -> dict[str, int]:
         draw = self.draw
-        pitch = draw.size(max(1, room // draw.one((2, 8, 40))))
-        width, lines = draw.size(pitch), min(room // pitch, MAX_ROWS if draw.chance(0.1) else 300)
+        tall = room > MAX_ROWS * 4 and draw.chance(0.25)
+        pitch = draw.size(4 if tall else max(1, room // draw.one((2, 8, 40))))
+        width, lines = draw.size(pitch), min(room // pitch, MAX_ROWS if tall else 300)
         shape = {"size": width * unit, "rows": draw.size(lines), "dst_pitch": draw.one((width, pitch, pitch)) * unit}
         if source:
             shape["src_pitch"] = width + draw.offset(pitch - width)
@@ -112,15 +112,16 @@ class _Generator(Builder):
     def burst(self) -> None:
         """Fills a queue, and runs up the driver's counters. No launch hides the one before, so none needs a read."""
         if step := self.draw_work("stir"):
-            for _ in range(self.draw.size(600)):
-                self.add(step._replace(size=min(step.size, 256), value=self.draw.below(256)))
+            turn = [step._replace(size=min(step.size, 256), value=self.draw.below(256)) for _ in range(3)]
+            if self.add(turn[-1]):  # the rules need see no more: the rest follow on its stream, on the same bytes
+                self.steps += turn * self.draw.size(300)
             self.unread.setdefault(step.dst, []).append((step.dst_at, step.dst_at + 1))
 
     def new_buffer(self, name: str) -> None:
         draw, number, call = self.draw, next(self.numbers), CALLS[name]
         size = self.largest  # of the first two, which stay: all that there is fits in them
         if len(self.rules.buffers) >= 2:
-            size = draw.size(min(size, _MANAGED_SIZE) if call.memory == "managed" else size)
+            size = size if size > 1 << 20 and draw.chance(0.6) else draw.size(size)
         rows = draw.size(min(size, 64)) if "rows" in call.fields else 1
         if rows > 1 and size >= 1024:  # rows with no padding, so that the last is used too
             rows = min(rows, size // 512)
@@ -174,6 +175,7 @@ class _Generator(Builder):
             self.add(Step("stall", stream=draw.one(self.streams)))
         for _ in range(draw.size(12)):
             self.add(self.draw_work(draw.one([*(name for name in self.work if "Async" in name), "stir", "mix"])))
+        self.add(self.draw_work("stir"))  # so that no replay is just like the one before
         for stream in others:  # not by tie(), whose second record could leave a stream unjoined
             self.add(Step("cuEventRecord", event=self.events[0], stream=stream))
             self.add(Step("cuStreamWaitEvent", stream=origin, event=self.events[0]))
@@ -188,4 +190,8 @@ class _Generator(Builder):
 
     def replay(self) -> None:
         if self.rules.executables:
-            self.add(Step("cuGraphLaunch", graph=self.draw.one(list(self.rules.executables)), stream=self.stream))
+            number, graph = self.draw.one(list(self.rules.executables.items()))
+            if self.add(Step("cuGraphLaunch", graph=number, stream=self.stream)):
+                for buffer, start, end, writes in graph.touches:
+                    if writes:
+                        self.unread.setdefault(buffer, []).append((start, end))

@@ -1,6 +1,7 @@
 """The contents of every buffer. A race-free sequence gives the same bytes as its steps done one by one."""
 
 import functools
+import zlib
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -10,6 +11,8 @@ from gpuvet.oracles.fuzz.order import Invalid
 from gpuvet.oracles.fuzz.rules import Rules
 from gpuvet.oracles.fuzz.steps import CALLS, TABLE, WORK, Step
 from gpuvet.oracles.results import Expected
+
+_FIVE = np.array(5, np.uint8)  # twice as quick as a plain number
 
 
 @functools.cache
@@ -65,7 +68,7 @@ class Model:
         elif step.call == "spell":
             dst[:] = np.resize(pattern(step.value, TABLE)[::-1], step.size)
         elif step.call in ("stir", "mix"):
-            dst *= 5
+            dst *= _FIVE
             dst += pattern(step.value, step.size)
             if step.call == "mix":
                 dst += self.src(step)
@@ -105,6 +108,17 @@ def validate(steps: Iterable[Step]) -> Rules:
     if rules.capture:
         raise Invalid("a capture is left open", index)
     return rules
+
+
+def checksums(steps: Iterable[Step]) -> list[int]:
+    """Of the bytes that each check must see."""
+    model, sums = Model(), []
+    for step in steps:
+        if step.call == "check":
+            sums.append(zlib.crc32(model.src(step).data))
+        else:
+            model.apply(step)
+    return sums
 
 
 def expectations(steps: Iterable[Step]) -> Iterator[Expected]:

@@ -47,7 +47,10 @@ class Order:
         bit, self._next = self._next, self._next << 1
         clock = self.streams[stream] = self.ahead_of(stream) | also_after | bit
         for buffer, start, end, writes in touches:
-            self._pending.setdefault(buffer, []).append((bit, start, end, writes, stream))
+            pending = self._pending.setdefault(buffer, [])
+            while writes and pending and start <= pending[-1][1] and pending[-1][2] <= end and pending[-1][0] & clock:
+                pending.pop()  # whatever would race with that one now races with this
+            pending.append((bit, start, end, writes, stream))
         return clock
 
     def wait(self, clock: int) -> None:

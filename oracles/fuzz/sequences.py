@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from gpuvet import Data, Expected
 from gpuvet.oracles.fuzz.generate import generate
 from gpuvet.oracles.fuzz.model import expectations
@@ -27,6 +29,11 @@ def seeded(data: Data, uses: str) -> Iterator[Expected]:
 
 def given(data: Data, steps: list[list[Any]]) -> Iterator[Expected]:
     return expectations(map(Step._make, steps))
+
+
+def summed(data: Data, steps: list[list[Any]], sums: list[int]) -> Iterator[Expected]:
+    """`sums` is from checksums(), on the host."""
+    yield Expected("checks", np.array(sums, np.uint32))
 
 
 def trial(data: Data, steps: list[list[Any]]) -> Iterator[Expected]:

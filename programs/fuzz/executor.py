@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver
 
 from gpuvet import Gpu
@@ -18,7 +19,7 @@ from gpuvet.oracles.fuzz.steps import CALLS, HOST, TABLE, Call, Step, descriptio
 POLL_SECONDS = 100
 _NOT_READY = int(driver.CUresult.CUDA_ERROR_NOT_READY)
 _MEMORY_TYPES = {True: driver.CUmemorytype.CU_MEMORYTYPE_HOST, False: driver.CUmemorytype.CU_MEMORYTYPE_DEVICE}
-_PARAMETERS = struct.Struct(f"QQII{TABLE}s")
+_PARAMETERS = struct.Struct("QQII")
 
 # Not numpy's memory, which could go while it is still registered.
 _libc = ctypes.CDLL(None)
@@ -30,6 +31,7 @@ _libc.free.argtypes = [ctypes.c_void_p]
 class Executor:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
+        self._call = gpu.door.terse
         self._kernels = gpu.kernels.by_name
         self._label = ""
         self._pointers = {0: 0}
@@ -39,13 +41,13 @@ class Executor:
         self._graphs: dict[int, Any] = {}
         self._executables: dict[int, Any] = {}
         # One block for every launch, as in a C program: the driver must have copied it when the call returns.
-        self._parameters = ctypes.create_string_buffer(_PARAMETERS.size)
-        self._table = (ctypes.c_void_p * 5)(*(ctypes.addressof(self._parameters) + at for at in (0, 8, 16, 20, 24)))
+        self._parameters = np.zeros(_PARAMETERS.size + TABLE, np.uint8)
+        self._table = (ctypes.c_void_p * 5)(*(self._parameters.ctypes.data + at for at in (0, 8, 16, 20, 24)))
 
     def run(self, steps: Sequence[Step]) -> Iterator[Any]:
         """Yields what each check sees, and then the number of steps."""
         if any(step.call == "stall" for step in steps):
-            _ = self._gpu._device.call_seconds  # measured by the first stall, which a capture would not allow
+            _ = self._gpu.call_seconds  # measured by the first stall, which a capture would not allow
         methods = {name: getattr(self, "_" + call.kind) for name, call in CALLS.items()}
         for number, step in enumerate(steps, 1):
             self._label = f"#{number}"
@@ -54,13 +56,13 @@ class Executor:
         yield len(steps)
 
     def _cu(self, name: str, *args: Any) -> Any:
-        return self._gpu.door.checked(name, args, self._label)
+        return self._call(name, args, name + self._label)
 
     def _queued(self, step: Step, call: Call, *args: Any) -> Any:
         """The call, with its stream if it takes one."""
         if "stream" in call.fields:
             args = (*args, self._streams[step.stream])
-        return self._gpu.door.checked(step.call, args, self._label)
+        return self._call(step.call, args, step.call + self._label)
 
     def _repeat(self, step: Step, call: Call) -> None:
         """The sequence comes unrolled."""
@@ -73,8 +75,8 @@ class Executor:
             if pitch < step.size:
                 raise Wrong(f"{step.call}{self._label} gave a pitch of {pitch} for rows of {step.size} bytes")
         else:
-            pointer = self._queued(step, call, step.size, *([step.value] if call.flags else []))
-        if not pointer:
+            pointer = self._queued(step, call, step.size, *([step.value] if call.flags else []))[0]
+        if not int(pointer or 0):
             raise Wrong(f"{step.call}{self._label} returned success and a null pointer")
         self._pointers[step.dst], self._made[step.dst] = int(pointer), step
 
@@ -116,11 +118,12 @@ class Executor:
 
     def _launch(self, step: Step, call: Call) -> None:
         dst, src = self._pointers[step.dst] + step.dst_at, self._pointers[step.src] + step.src_at
-        table = pattern(step.value, TABLE).tobytes() if step.call == "spell" else b""
-        _PARAMETERS.pack_into(self._parameters, 0, dst, src, step.size, step.value, table)
+        _PARAMETERS.pack_into(self._parameters.data, 0, dst, src, step.size, step.value)
+        if step.call == "spell":
+            self._parameters[_PARAMETERS.size :] = pattern(step.value, TABLE)
         shape = (self._kernels[step.call].handle, *grid(step), step.block, 1, 1, 0)
         args = (*shape, self._streams[step.stream], ctypes.addressof(self._table), 0)
-        self._gpu.door.checked("cuLaunchKernel", args, f"<{step.call}>{self._label}")
+        self._call("cuLaunchKernel", args, f"cuLaunchKernel<{step.call}>{self._label}")
 
     def _stall(self, step: Step, call: Call) -> None:
         self._gpu.stall(self._streams[step.stream])
@@ -130,7 +133,7 @@ class Executor:
 
     def _create(self, step: Step, call: Call) -> None:
         handles, number = self._handles(step, call)
-        handles[number] = self._cu(step.call, step.value)
+        handles[number] = self._cu(step.call, step.value)[0]
 
     def _destroy(self, step: Step, call: Call) -> None:
         handles, number = self._handles(step, call)
@@ -159,10 +162,10 @@ class Executor:
         self._cu(step.call, self._streams[step.stream], driver.CUstreamCaptureMode(step.value))
 
     def _end(self, step: Step, call: Call) -> None:
-        self._graphs[step.graph] = self._queued(step, call)
+        self._graphs[step.graph] = self._queued(step, call)[0]
 
     def _instantiate(self, step: Step, call: Call) -> None:
-        self._executables[step.graph] = self._cu(step.call, self._graphs[step.graph], 0)
+        self._executables[step.graph] = self._cu(step.call, self._graphs[step.graph], 0)[0]
 
     def _replay(self, step: Step, call: Call) -> None:
         self._queued(step, call, self._executables[step.graph])
