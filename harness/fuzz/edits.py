@@ -81,12 +81,15 @@ def makes(step: Step) -> bool:
     return CALLS[step.call].kind in ("allocate", "create")
 
 
-def without_bystanders(steps: Steps) -> Iterator[Steps]:
-    """Without what nothing uses, and without all but the last few steps behind the damage."""
+def without_unused(steps: Steps) -> Steps:
     used = {(name, getattr(step, name)) for step in steps if not makes(step) for name in ("stream", "event")}
     used |= {("dst", number) for step in steps if not makes(step) for number in (step.dst, step.src)}
     used |= {("stream", step.stream) for step in steps if step.dst}
-    yield [s for s in steps if not makes(s) or (own := CALLS[s.call].fields[0], getattr(s, own)) in used]
+    return [s for s in steps if not makes(s) or (own := CALLS[s.call].fields[0], getattr(s, own)) in used]
+
+
+def without_bystanders(steps: Steps) -> Iterator[Steps]:
+    """With no work but the last few steps behind the damage."""
     behind = writers(steps)
     for count in (2, 4, 16):
         kept = behind[:count]

@@ -9,6 +9,7 @@ from gpuvet.fuzz.edits import Steps
 from gpuvet.oracles.fuzz.steps import CALLS, Step, count_calls
 
 _FEW = 60  # steps, above which only removing them is worth the time
+_MANY = 5000  # steps, of which a fault that needs so many will not spare any one stretch
 
 
 class Shrinker:
@@ -24,7 +25,8 @@ class Shrinker:
         while before != self.best and self._has_time():
             before = self.best
             self._first_that_fails(edits.without_bystanders)
-            self._first_that_fails(edits.without_calls)
+            if len(self.best) > _MANY:
+                self._first_that_fails(edits.without_calls)
             self.remove_steps()
             if len(self.best) <= _FEW:
                 for edit in (edits.sooner, edits.merged, edits.simpler, edits.smaller, edits.without_pairs):
@@ -38,7 +40,8 @@ class Shrinker:
         """Halves, then quarters, down to single steps."""
         length = len(self.best)
         while length > 1:
-            length = (length + 1) // 2
+            self._attempt(edits.without_unused(self.best))
+            length = (min(length, len(self.best)) + 1) // 2
             end = len(self.best)
             while end > 0 and self._has_time():
                 start = max(0, end - length)

@@ -114,6 +114,7 @@ class Triage:
             self._adopt(shrinker.best)
 
     def _shrink_warm(self) -> bool:
+        """In one process, which is quick, but of no use if the fault depends on what the process did before."""
         if len(self.best.steps) > 5000:
             return False
         warm = self._fails_warm(self.best.steps)

@@ -13,7 +13,7 @@ class Builder:
         self.waits = draw.some([name for name, call in CALLS.items() if call.kind == "wait"])
         self.streams, self.events = [0], list[int]()
         self.stream = 0  # where work goes, for now
-        self.care = draw.one((0.1, 1, 1))  # how often bytes are read before they are overwritten; each read is a wait
+        self.care = 0.1 if draw.chance(0.15) else 1  # how often bytes are read, with a wait, before being overwritten
         self.unread: dict[int, list[tuple[int, int]]] = {}
         self.by_kinds: dict[frozenset[str], list[int]] = {}
 
