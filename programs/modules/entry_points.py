@@ -146,7 +146,9 @@ def not_found(gpu: Gpu, data: Data, why: str) -> Iterator[Any]:
 )
 def fault(gpu: Gpu, data: Data, kind: str, seen_by: str) -> Iterator[Any]:
     """A kernel's failed assertion is reported, however the function that waits for it was found."""
+    routes = [Route(gpu, by, default) for by in FINDERS for default in DEFAULTS]
+    for route in routes:
+        route.cuStreamSynchronize(0)  # found now, since after the fault the search itself may fail
     yield from provoke(gpu, kind, seen_by)
-    for by in FINDERS:
-        for default in DEFAULTS:
-            yield Route(gpu, by, default).code("cuStreamSynchronize", 0)
+    for route in routes:
+        yield route.code("cuStreamSynchronize", 0)

@@ -37,6 +37,7 @@ class Route:
         self._door = gpu.door
         self._library = gpu.door.load_library()
         self._by = by
+        self._pointers: dict[str, int] = {}
         self._per_thread = default == "per_thread"
 
     def __getattr__(self, name: str) -> Any:
@@ -47,7 +48,9 @@ class Route:
         return call
 
     def code(self, name: str, *args: Any) -> str:
-        return self._call(self._label(name), self._find(name), args)
+        if name not in self._pointers:
+            self._pointers[name] = self._find(name)
+        return self._call(self._label(name), self._pointers[name], args)
 
     def look_up(self, name: str, version: int, flags: int) -> tuple[str, int, int]:
         """What cuGetProcAddress says: its status, the pointer, and (from _v2) how the search went."""
