@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+from gpuvet.guest_runner.supervisor.ring import memory_file
+
 _libc = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
@@ -34,7 +36,7 @@ def captured_output() -> Iterator[bytearray]:
     captured = bytearray()
     flush_output()
     saved = os.dup(1)
-    with os.fdopen(os.memfd_create("gpuvet-output"), "rb") as file:
+    with os.fdopen(memory_file("gpuvet-output"), "rb") as file:
         os.dup2(file.fileno(), 1)
         try:
             yield captured

@@ -164,6 +164,9 @@ def relocatable(tmp_path_factory):
     library = Path(sysconfig.get_path("stdlib"))
     unused = shutil.ignore_patterns("site-packages", "test", "__pycache__", "config-*", "idlelib", "ensurepip")
     shutil.copytree(library, folder / sys.platlibdir / library.name, ignore=unused)
+    # As in conda-forge's builds, which are made against an old libc.
+    with (folder / sys.platlibdir / library.name / "sitecustomize.py").open("w") as file:
+        file.write("import os\ndel os.memfd_create\n")
     return folder
 
 

@@ -6,12 +6,14 @@ import subprocess
 import sys
 from contextlib import suppress
 
+from .ring import memory_file
+
 _MAX_ANSWER = 1 << 16
 
 
 def evaluate(code: str, env: dict[str, str], seconds: float) -> str:
     """The text that `code` leaves in `answer`, or "" if it does not get that far in time."""
-    with os.fdopen(os.memfd_create("gpuvet-answer"), "rb") as file:
+    with os.fdopen(memory_file("gpuvet-answer"), "rb") as file:
         # The alarm ends it even if the supervisor has gone. No exit handlers run: they may be a driver's.
         before = f"import os, signal, sys; del sys.path[0]; signal.alarm({int(seconds) + 2})"
         after = f"os.write({file.fileno()}, answer.encode()); os._exit(0)"

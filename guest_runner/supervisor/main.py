@@ -85,7 +85,7 @@ class Supervisor:
     def _answer(self, ticket: int, handler: Callable[..., Any], arguments: wire.Message) -> None:
         try:
             self._send({"op": "reply", "ticket": ticket, "value": handler(**arguments)})
-        except OSError as error:
+        except Exception as error:  # unanswered, the host would wait out its deadline
             self._send({"op": "reply", "ticket": ticket, "error": str(error)})
 
     def _beat(self) -> None:

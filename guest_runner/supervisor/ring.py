@@ -1,5 +1,6 @@
 """A worker's last driver calls, in shared memory, so that they outlive its hang or crash."""
 
+import ctypes
 import itertools
 import mmap
 import os
@@ -10,12 +11,21 @@ RAISED = -2
 SLOTS = 32
 _SLOT = struct.Struct("<qi244s")  # sequence number, status, text
 _STATUS = struct.Struct("<i")
+_MFD_CLOEXEC = 1
 
 Call = tuple[int, int, str]
 
 
+def memory_file(name: str) -> int:
+    """Not os.memfd_create, which relocatable Pythons lack: they are built against an old libc."""
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
+
+
 def create() -> int:
-    fd = os.memfd_create("gpuvet-calls")
+    fd = memory_file("gpuvet-calls")
     os.ftruncate(fd, SLOTS * _SLOT.size)
     return fd
 

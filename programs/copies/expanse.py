@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuvet import Data, Gpu
 from gpuvet.guest_runner.buffers import host_array
+from gpuvet.guest_runner.supervisor.ring import memory_file
 from gpuvet.oracles.copies.huge import PIECE, TILE, background, row_starts
 from gpuvet.oracles.copies.plans import Box, round_up
 from gpuvet.oracles.data import Array
@@ -48,7 +49,7 @@ def tiled_host(gpu: Gpu, nbytes: int, populate: bool = True) -> tuple[Block, dic
     """
     whole = round_up(nbytes, TILE)
     own = {0, nbytes // 2 // TILE * TILE, whole - TILE}
-    address, fd = pages.reserve(gpu, whole), os.memfd_create("gpuvet-tile")
+    address, fd = pages.reserve(gpu, whole), memory_file("gpuvet-tile")
     gpu.defer(os.close, fd)
     os.posix_fallocate(fd, 0, TILE)
     host_array(pages.share(address + TILE, TILE, fd, populate), TILE)[:] = (
