@@ -4,21 +4,24 @@ import json
 import shlex
 from pathlib import Path
 
-from gpuvet import trees
+from gpuvet import guest_runner, trees
 from gpuvet.collectors import run_on_host
 from gpuvet.errors import Broken
 from gpuvet.files import cached, fingerprint
-from gpuvet.guest_runner import faults
 from gpuvet.result import Facts
 
 FIRED = "gpuvet: the injected fault fired"
-_SOURCE = Path(faults.__path__[0]) / "libcuda.c"
+_SOURCE = Path(guest_runner.__path__[0]) / "faults/libcuda.c"
 _NAME = "faulty-libcuda.so"
 
 
 def plant(fault: str | None, tree: trees.Tree, facts: Facts) -> tuple[trees.Tree, dict[str, str]]:
     """The program's files with the library among them, and the environment that turns the fault on."""
-    if fault not in faults.FAULTS or not faults.FAULTS[fault].native:
+    if fault is None:
+        return tree, {}
+    from gpuvet.guest_runner.faults import FAULTS  # slow to import, and most runs inject none
+
+    if fault not in FAULTS or not FAULTS[fault].native:
         return tree, {}
     key = fingerprint(_SOURCE.read_bytes(), facts.libcuda)
     built = cached("faults", key, lambda folder: build(folder, facts.libcuda))
