@@ -1,13 +1,15 @@
 from collections.abc import Iterator
+from fractions import Fraction
 
 import numpy as np
 
 from gpuvet.oracles.data import Array, Data
 from gpuvet.oracles.results import Expected
 
-BLOCK, THREADS = 256, 8192
-_ROUNDED = ("add", "mul", "fma", "div", "sqrt")
-FLOAT_OPERATIONS = {"float16": _ROUNDED[:3], "float32": _ROUNDED, "float64": _ROUNDED}
+BLOCK, THREADS, OPERANDS = 256, 8192, 512
+_ROUNDED = ("add", "mul", "fma_remainder", "fma", "div", "sqrt")
+FLOAT_OPERATIONS = {"float16": _ROUNDED[:4], "float32": _ROUNDED, "float64": _ROUNDED}
+PRODUCTS = {"wmma": (16, 16, 16), "float16": (16, 8, 8), "int8": (8, 16, 8)}  # rows, inner length, columns
 STAGED = (9, 128, 16)  # blocks, threads, bytes
 MATRIX, WIDTH, TILE, TILES = (21, 80), 76, (8, 32), (3, 3)  # rows before columns
 
@@ -17,8 +19,8 @@ def atomic_words(data: Data, memory: str) -> Array:
 
 
 def atomic_start() -> Array:
-    cells = np.zeros(12, np.uint64)
-    cells[6] = 0xFFFFFFFF
+    cells = np.zeros(16, np.uint64)
+    cells[6] = cells[13] = 0xFFFFFFFF
     return cells
 
 
@@ -40,6 +42,10 @@ def atomics(data: Data, memory: str) -> Iterator[Expected]:
         "atomicMax_64": wide.max(),
         "atomicAdd_float": np.float32((words % 256).sum()).view(np.uint32),
         "atomicAdd_double": np.float64(total).view(np.uint64),
+        "atomicMax_signed": max(0, int(words.view(np.int32).max())),
+        "atomicMin_unsigned": words.min(),
+        "atomicMin_64": min(0, int((wide << np.uint64(3)).view(np.int64).min())) % 2**64,
+        "atomicDec": -words.size % 101,
     }
     for name, value in cells.items():
         yield Expected(name, np.array([value], np.uint64), memory=memory)
@@ -80,31 +86,39 @@ def match(data: Data) -> Iterator[Expected]:
 def operands(data: Data, label: str, dtype: str) -> Array:
     """Every bit of the fraction random, either sign, and sizes from 1/4 to 64: far from overflow and underflow."""
     digits = np.finfo(np.dtype(dtype)).nmant
-    fraction = data.ints(label, THREADS, 1 << digits, 2 << digits, np.int64).astype(np.float64)
-    sign = data.ints(f"{label} sign", THREADS, 0, 2) * 2 - 1
-    return np.ldexp(sign * fraction, data.ints(f"{label} size", THREADS, -2, 6) - digits).astype(dtype)
+    fraction = data.ints(label, OPERANDS, 1 << digits, 2 << digits, np.int64).astype(np.float64)
+    sign = data.ints(f"{label} sign", OPERANDS, 0, 2) * 2 - 1
+    return np.ldexp(sign * fraction, data.ints(f"{label} size", OPERANDS, -2, 6) - digits).astype(dtype)
 
 
-def _halves(x: Array) -> tuple[Array, Array]:
-    """Two short numbers whose sum is x, so that products of such parts are exact."""
-    scaled = x * (2.0**27 + 1)
-    high = scaled - (scaled - x)
-    return high, x - high
-
-
-def _product_error(a: Array, b: Array) -> Array:
-    """a * b less its rounded value."""
-    if a.dtype != np.float64:
-        return (a.astype(np.float64) * b - a * b).astype(a.dtype)
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    return a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low
+def _fused(a: Array, b: Array, c: Array) -> Array:
+    """a * b + c, rounded once: for the narrower types, these operands give a result that a double holds exactly."""
+    triples = zip(a.tolist(), b.tolist(), c.tolist(), strict=True)
+    return np.array([float(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in triples]).astype(a.dtype)
 
 
 def floats(data: Data, dtype: str) -> Iterator[Expected]:
     a, b = (operands(data, label, dtype) for label in "ab")
-    results = dict(zip(_ROUNDED, (a + b, a * b, _product_error(a, b), a / b, np.sqrt(abs(a))), strict=True))
+    values = (a + b, a * b, _fused(a, b, -(a * b)), _fused(a, b, a), a / b, np.sqrt(abs(a)))
+    results = dict(zip(_ROUNDED, values, strict=True))
     for name in FLOAT_OPERATIONS[dtype]:
         yield Expected(name, results[name], dtype=dtype)
+
+
+def conversions(data: Data) -> Iterator[Expected]:
+    x = operands(data, "x", "float64")
+    single, whole = x.astype(np.float32), np.rint(x * 2**24).astype(np.int32)
+    half = single.astype(np.float16)
+    results = {
+        "double_to_float": single,
+        "float_to_half": half.view(np.uint16).astype(np.uint32),
+        "half_to_float": half.astype(np.float32),
+        "double_to_int": whole,
+        "int_to_float": whole.astype(np.float32),
+        "float_to_int": single.astype(np.int32),
+    }
+    for name, result in results.items():
+        yield Expected(name, result.view(np.uint32))
 
 
 def integers(data: Data) -> Iterator[Expected]:
@@ -116,16 +130,16 @@ def integers(data: Data) -> Iterator[Expected]:
         yield Expected(name, column)
 
 
-def matrices(data: Data, dtype: str) -> tuple[Array, Array, Array]:
+def matrices(data: Data, kind: str) -> tuple[Array, Array, Array]:
     """a, b transposed, and c."""
-    rows, inner, sums = (16, 8, np.dtype("f4")) if dtype == "float16" else (8, 16, np.dtype("i4"))
-    a, b = data.ints("a", (rows, inner), -128, 128, dtype), data.ints("b", (8, inner), -128, 128, dtype)
-    return a, b, data.ints("c", (rows, 8), -1000, 1000, sums)
+    (rows, inner, columns), (factors, sums) = PRODUCTS[kind], ("i1", "i4") if kind == "int8" else ("f2", "f4")
+    a, b = data.ints("a", (rows, inner), -128, 128, factors), data.ints("b", (columns, inner), -128, 128, factors)
+    return a, b, data.ints("c", (rows, columns), -1000, 1000, sums)
 
 
-def product(data: Data, dtype: str) -> Iterator[Expected]:
-    a, b, c = matrices(data, dtype)
-    yield Expected("product", (a.astype(np.int64) @ b.astype(np.int64).T + c).astype(c.dtype), dtype=dtype)
+def product(data: Data, kind: str) -> Iterator[Expected]:
+    a, b, c = matrices(data, kind)
+    yield Expected("product", (a.astype(np.int64) @ b.astype(np.int64).T + c).astype(c.dtype), kind=kind)
 
 
 def cp_async(data: Data, taken: int) -> Iterator[Expected]:

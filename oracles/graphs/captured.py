@@ -6,7 +6,7 @@ from gpuvet.oracles.data import Data
 from gpuvet.oracles.graphs.pipeline import NODES, WORDS, combined, piped, recipe
 from gpuvet.oracles.launches.launch import COOPERATIVE_ENTRIES, ENTRIES, THREADS, surveyed
 from gpuvet.oracles.mismatch import DEVICE_POISON
-from gpuvet.oracles.ordering.models import STREAMS, N, trail
+from gpuvet.oracles.ordering.models import STREAMS, N, host_step, trail
 from gpuvet.oracles.results import Expected
 from gpuvet.oracles.step import step
 
@@ -87,7 +87,7 @@ def beside_capture(data: Data) -> Iterator[Expected]:
     for kind in ("null", "blocking"):
         yield Expected("cuStreamIsCapturing", "NONE", stream=kind)
     yield Expected("before_launch", step(data.bits("x", N), 1, 2))
-    yield Expected("after_launch", step(data.bits("x", N), 1, 2, 3))
+    yield Expected("after_launch", host_step(step(data.bits("x", N), 1, 2, 3)))
 
 
 def spoiled(data: Data, by: str) -> Iterator[Expected]:

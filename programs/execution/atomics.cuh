@@ -1,7 +1,7 @@
 // Every thread applies its word to a row of cells, each by another atomic operation.
 #pragma once
 
-enum { CELLS = 12 };
+enum { CELLS = 16 };
 
 __device__ inline void apply_all(u64 *cells, u32 word) {
     const u64 wide = (u64)word << 29 | word;
@@ -17,6 +17,10 @@ __device__ inline void apply_all(u64 *cells, u32 word) {
     atomicMax(&cells[9], wide);
     atomicAdd((float *)&cells[10], (float)(word % 256));
     atomicAdd((double *)&cells[11], (double)word);
+    atomicMax((int *)&cells[12], (int)word);
+    atomicMin((u32 *)&cells[13], word);
+    atomicMin((long long *)&cells[14], (long long)(wide << 3));
+    atomicDec((u32 *)&cells[15], 100);
 }
 
 extern "C" __global__ void atomics_global(u64 *cells, const u32 *words) { apply_all(cells, words[thread_index()]); }

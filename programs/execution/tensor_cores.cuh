@@ -1,8 +1,23 @@
-// c += a * b for one warp, with a in rows and b in columns. Fragments are laid out as the PTX manual gives them.
+// c += a * b for one warp, with a in rows and b in columns.
 #pragma once
 
 #if __CUDA_ARCH__ >= 750
-// 16 x 8 halves, by 8 x 8, into floats.
+#include <mma.h>
+
+// 16 x 16 halves, by 16 x 16, into floats, through the WMMA API.
+extern "C" __global__ void product_wmma(float *c, const __half *a, const __half *b) {
+    using namespace nvcuda::wmma;
+    fragment<matrix_a, 16, 16, 16, __half, row_major> left;
+    fragment<matrix_b, 16, 16, 16, __half, col_major> right;
+    fragment<accumulator, 16, 16, 16, float> sum;
+    load_matrix_sync(left, a, 16);
+    load_matrix_sync(right, b, 16);
+    load_matrix_sync(sum, c, 16, mem_row_major);
+    mma_sync(sum, left, right, sum);
+    store_matrix_sync(c, sum, 16, mem_row_major);
+}
+
+// 16 x 8 halves, by 8 x 8, into floats. Fragments are laid out as the PTX manual gives them.
 extern "C" __global__ void product_float16(float2 *c, const u32 *a, const u32 *b) {
     const u32 lane = threadIdx.x;
     float2 top = c[lane], bottom = c[32 + lane];

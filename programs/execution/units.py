@@ -10,7 +10,7 @@ from gpuvet import Data, Gpu, program
 from gpuvet.guest_runner.buffers import poisoned
 from gpuvet.oracles.execution import textures as texture_oracle
 from gpuvet.oracles.execution import units as oracle
-from gpuvet.oracles.execution.units import BLOCK, THREADS
+from gpuvet.oracles.execution.units import BLOCK, OPERANDS, THREADS
 from gpuvet.programs.execution import descriptors
 
 
@@ -58,8 +58,16 @@ def match(gpu: Gpu, data: Data) -> Iterator[Any]:
 def floats(gpu: Gpu, data: Data, dtype: str) -> Iterator[Any]:
     """Sums, products, fused products, quotients and roots are correctly rounded, to the last bit."""
     a, b = (gpu.upload(oracle.operands(data, label, dtype)) for label in "ab")
-    out = gpu.alloc((len(oracle.FLOAT_OPERATIONS[dtype]), THREADS), dtype)
-    gpu.kernels.by_name[dtype].cover(THREADS // 2 if dtype == "float16" else THREADS, BLOCK)(out, a, b)
+    out = gpu.alloc((len(oracle.FLOAT_OPERATIONS[dtype]), OPERANDS), dtype)
+    gpu.kernels.by_name[dtype].cover(OPERANDS // 2 if dtype == "float16" else OPERANDS, BLOCK)(out, a, b)
+    yield from gpu.download(out)
+
+
+@program(oracle=oracle.conversions, needs=["fp16"])
+def conversions(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """Conversions among doubles, floats, halves and integers round as they are asked to."""
+    out = gpu.alloc((6, OPERANDS))
+    gpu.kernels.convert.cover(OPERANDS, BLOCK)(out, gpu.upload(oracle.operands(data, "x", "float64")))
     yield from gpu.download(out)
 
 
@@ -72,11 +80,11 @@ def integers(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield from gpu.download(out)
 
 
-@program(oracle=oracle.product, cases={"dtype": ["float16", "int8"]}, needs=["tensor_cores"])
-def product(gpu: Gpu, data: Data, dtype: str) -> Iterator[Any]:
+@program(oracle=oracle.product, cases={"kind": oracle.PRODUCTS}, needs=["tensor_cores"])
+def product(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     """A tensor-core product of whole numbers is exact."""
-    a, b, c = map(gpu.upload, oracle.matrices(data, dtype))
-    gpu.kernels.by_name[f"product_{dtype}"].grid(1, 32)(c, a, b)
+    a, b, c = map(gpu.upload, oracle.matrices(data, kind))
+    gpu.kernels.by_name[f"product_{kind}"].grid(1, 32)(c, a, b)
     yield gpu.download(c)
 
 

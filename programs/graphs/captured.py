@@ -210,6 +210,7 @@ def beside_capture(gpu: Gpu, data: Data) -> Iterator[Any]:
     others = [Lane(gpu, kind) for kind in ("null", "blocking")]
     _begin(lane, "relaxed")
     lane.step(x, 3)
+    lane.host_step(x)  # through the bindings, which is safe for a graph that is launched only once
     for key, other in enumerate(others, 1):
         other.step(x, key)
         other.sync()
