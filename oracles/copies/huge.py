@@ -10,7 +10,7 @@ from gpuvet.oracles.results import Expected
 
 FORMS = ("sync", "async")
 LEAD = 512  # bytes of background before and after what a call writes
-TILE = 3 << 20  # divides neither 2^31 nor 2^32, so an offset that wraps meets other bytes
+TILE = 3 << 18  # fits a cache, and divides neither 2^31 nor 2^32: an offset that wraps meets other bytes
 PIECE = 48  # bytes in a small transfer
 
 

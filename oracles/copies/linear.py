@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -31,6 +32,22 @@ def sweep(data: Data, sizes: str) -> Copies:
 
 def copies(data: Data, sizes: str = "small", forms: str = "both", **_: object) -> Iterator[Expected]:
     return plans.outcome(sweep(data, sizes), forms)
+
+
+KINDS = {
+    "common": ("pageable", "pinned", "registered", "managed", "device"),
+    "device": ("pinned", "device", "pool", "virtual"),
+}
+
+
+@plans.once
+def pair(data: Data) -> Copies:
+    return plans.plan_copies(data, [Copy(Box(512, 4096), Box(0, 4096)), Copy(Box(5003, 4099), Box(5, 4099))])
+
+
+def every_pair(data: Data, kinds: str) -> Iterator[Expected]:
+    for form, source, target in product(plans.FORMS["both"], KINDS[kinds], KINDS[kinds]):
+        yield Expected("copied", pair(data).target, form=form, source=source, target=target)
 
 
 @plans.once

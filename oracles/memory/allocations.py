@@ -31,8 +31,9 @@ def sizes(data: Data, kind: str) -> Iterator[Expected]:
         yield Expected("ends", noise(data, min(size, 2 * EDGE), str(size)), size=size)
 
 
-def churn(data: Data, count: int) -> Iterator[Expected]:
-    yield Expected("wrong_turn", "none", count=count)
+def crowd(data: Data, count: int) -> Iterator[Expected]:
+    yield Expected("misplaced", "none", count=count)
+    yield Expected("misremembered", "none", count=count)
 
 
 def too_much(data: Data, call: str) -> Iterator[Expected]:

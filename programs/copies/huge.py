@@ -169,7 +169,7 @@ def overlong(gpu: Gpu, data: Data) -> Iterator[Any]:
 @program(oracle=oracle.host_transfers, cases={"form": FORMS, "bytes_log2": [31]}, level="full")
 @program(oracle=oracle.host_transfers, cases={"form": ["async"], "bytes_log2": [32]}, level="full")
 def host_transfers(gpu: Gpu, data: Data, form: str, bytes_log2: int) -> Iterator[Any]:
-    """An upload and a download of gigabytes arrive whole. The host's side is a few MiB mapped over and over."""
+    """An upload and a download of gigabytes arrive whole. The host's side is one small file mapped over and over."""
     size, issuer = oracle.host_size(bytes_log2), Issuer(gpu, form)
     device = Block(gpu, "device", round_up(size + LEAD, 16))
     host, tiles = tiled_host(gpu, size)

@@ -1,6 +1,7 @@
 """Linear copies and fills: every call, direction and kind of memory, at many sizes and alignments, and in order."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from gpuvet.oracles.copies import plans
 from gpuvet.oracles.copies.linear import N
 from gpuvet.oracles.copies.plans import Box, Copy
 from gpuvet.oracles.pattern import WINDOW, pattern
-from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills
+from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, issuers
 from gpuvet.programs.memory.kinds import Block, gated
 
 FORMS = ("sync", "async")
@@ -47,7 +48,7 @@ OTHER = [
     *_routes("cuMemcpyHtoD", "registered device", "combined pool"),
     *_routes("cuMemcpyDtoH", "virtual registered"),
     *_routes("cuMemcpyDtoD", "pool managed"),
-    *_routes("cuMemcpy", "pinned virtual", "device pageable", "pageable pinned", "managed pageable"),
+    *_routes("cuMemcpy", "pageable pinned"),
 ]
 FILLS = [{"bits": bits, "target": "device"} for bits in WIDTHS]
 OTHER_FILLS = [{"bits": 8, "target": "pinned"}, {"bits": 16, "target": "managed"}, {"bits": 32, "target": "pool"}]
@@ -62,6 +63,25 @@ def copies(
 ) -> Iterator[Any]:
     """Copies of no bytes up to some MiB, aligned or not, move those bytes and change no others."""
     return check_copies(gpu, oracle.sweep(data, sizes), call, source, target, forms)
+
+
+@program(
+    oracle=oracle.every_pair, cases={"kinds": ["common"]}, needs=["unified_addressing", "host_register", "managed"]
+)
+@program(oracle=oracle.every_pair, cases={"kinds": ["device"]}, needs=["unified_addressing", "pools", "virtual_memory"])
+def every_pair(gpu: Gpu, data: Data, kinds: str) -> Iterator[Any]:
+    """The generic cuMemcpy finds its own way from each kind of memory to each other kind, and to the same."""
+    plan = oracle.pair(data)
+    origins = [Block(gpu, kind, plan.source.size) for kind in oracle.KINDS[kinds]]
+    landings = [Block(gpu, kind, plan.target.size) for kind in oracle.KINDS[kinds]]
+    for origin in origins:
+        origin.write(plan.source)
+    for issuer, origin, landing in product(issuers(gpu, "both"), origins, landings):
+        landing.poison()
+        for copy in plan.steps:
+            issuer.copy("cuMemcpy", landing, origin, copy)
+        issuer.wait()
+        yield landing.read()
 
 
 @gated(oracle.fills, FILLS + OTHER_FILLS + _with(FILLS, forms="per_thread") + _with(FILLS, sizes="large"))

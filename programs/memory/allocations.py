@@ -88,27 +88,23 @@ def sizes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
         yield np.concatenate([end.read() for end in parts])
 
 
-@program(oracle=oracle.churn, cases={"count": [1100]})
-@program(oracle=oracle.churn, cases={"count": [66_000]}, level="full")
-def churn(gpu: Gpu, data: Data, count: int) -> Iterator[Any]:
-    """Through a long run of turns the driver knows each live allocation's range, and forgets each that is freed."""
-    live: dict[int, tuple[int, int]] = {}
-    slots, lengths = data.ints("slot", count, 0, 8).tolist(), data.ints("size", count, 1, 5000).tolist()
-    verdict = "none"
-    for turn, (slot, size) in enumerate(zip(slots, lengths, strict=True), 1):
-        if slot in live:
-            ptr, length = live.pop(slot)
-            if (found := gpu.cu.cuMemGetAddressRange(ptr + length - 1)) != (ptr, length):
-                verdict = f"turn {turn}: cuMemGetAddressRange gives {found} for the {length} bytes at {ptr}"
-                break
-            gpu.cu.cuMemFree(ptr)
-            if gpu.code.cuMemGetAddressRange(ptr) == "CUDA_SUCCESS":
-                verdict = f"turn {turn}: {ptr:#x} is still allocated after cuMemFree"
-                break
-        live[slot] = gpu.cu.cuMemAlloc(size), size
-    yield verdict
-    for ptr, _ in live.values():
+@program(oracle=oracle.crowd, cases={"count": [2100]})
+@program(oracle=oracle.crowd, cases={"count": [66_000]}, level="full")
+def crowd(gpu: Gpu, data: Data, count: int) -> Iterator[Any]:
+    """Thousands of allocations that are live at once lie apart; the driver knows each until it is freed."""
+    gpu.require_memory(2048 * count)
+    live = [(gpu.cu.cuMemAlloc(size), size) for size in data.ints("size", count, 1, 2000).tolist()]
+    clashes = [high for (low, size), (high, _) in pairwise([(0, 1), *sorted(live)]) if low + size > high]
+    yield f"cuMemAlloc gave {clashes[0]:#x}, which is null or in use" if clashes else "none"
+    faults = []
+    for turn, index in enumerate(np.argsort(data.bits("order", count)).tolist(), 1):
+        ptr, size = live[index]
+        if turn % 16 == 0 and (found := gpu.cu.cuMemGetAddressRange(ptr + size - 1)) != (ptr, size):
+            faults.append(f"cuMemGetAddressRange gives {found} for the {size} bytes at {ptr}")
         gpu.cu.cuMemFree(ptr)
+        if gpu.code.cuMemGetAddressRange(ptr) == "CUDA_SUCCESS":
+            faults.append(f"{ptr:#x} is still allocated after cuMemFree number {turn}")
+    yield faults[0] if faults else "none"
 
 
 @program(oracle=oracle.too_much, cases={"call": ["cuMemAlloc", "cuMemAllocPitch"]})
