@@ -39,7 +39,7 @@ def entry_point(gpu: Gpu, data: Data, entry: str) -> Iterator[Any]:
         yield gpu.download(x)
 
 
-@program(oracle=oracle.chain, cases={"stream": ["null", "non_blocking"], "launches": [300]})
+@program(oracle=oracle.chain, cases=[{"stream": "non_blocking", "launches": 300}, {"stream": "null", "launches": 4200}])
 @program(oracle=oracle.chain, cases={"stream": ["non_blocking"], "launches": [66_000]}, needs=_REAL)
 @program(oracle=oracle.chain, cases={"stream": ["null"], "launches": [1_100_000]}, needs=_REAL, level="full")
 def chain(gpu: Gpu, data: Data, stream: str, launches: int) -> Iterator[Any]:

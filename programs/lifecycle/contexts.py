@@ -110,10 +110,8 @@ def two_contexts(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield gpu.download(ours)
 
 
-@program(oracle=oracle.churn, cases={"rounds": [2]}, needs=["libcuda", "unified_addressing"])
-@program(
-    oracle=oracle.churn, cases={"rounds": [70]}, needs=["libcuda", "unified_addressing"], level="full", timeout=600
-)
+@program(oracle=oracle.churn, cases={"rounds": [2]})
+@program(oracle=oracle.churn, cases={"rounds": [70]}, level="full", timeout=600)
 def churn(gpu: Gpu, data: Data, rounds: int) -> Iterator[Any]:
     """Each new context works, and destroying it frees all that was left in it."""
     gpu.require_memory(_LEFT_BEHIND)
@@ -134,7 +132,7 @@ def churn(gpu: Gpu, data: Data, rounds: int) -> Iterator[Any]:
         result, address = cycle(turn)
         losses += gpu.cu.cuMemGetInfo()[0] < free
         yield result
-        yield gpu.code.cuPointerGetAttribute(_OWNER, address)
+        yield gpu.code.cuMemFree(address)
     gpu.metric("context_create", milliseconds, "ms")  # the primary context was the warm-up
     # Contexts are dear, so only rounds that lose memory earn the many more that tell a leak from a neighbour.
     yield leak(gpu, cycle) if losses > rounds // 2 else "none"
@@ -192,7 +190,7 @@ def crowd(gpu: Gpu, data: Data, threads: int, stream: str) -> Iterator[Any]:
     yield from _in_threads(gpu.context, gpu, *(partial(chain, index) for index in range(threads)))
 
 
-@program(oracle=oracle.fault, cases={"kind": ["trap"], "seen_by": ["cuStreamQuery"]}, faults=True)
+@program(oracle=oracle.fault, cases={"kind": ["assert"], "seen_by": ["cuStreamQuery"]}, faults=True)
 def fault(gpu: Gpu, data: Data, kind: str, seen_by: str) -> Iterator[Any]:
     """One thread's fault is every thread's."""
     codes = _in_threads(gpu.context, gpu, lambda: list(provoke(gpu, kind, seen_by)))[0]

@@ -142,10 +142,10 @@ def not_found(gpu: Gpu, data: Data, why: str) -> Iterator[Any]:
 
 
 @program(
-    oracle=oracle.fault, cases={"kind": ["assert"], "seen_by": ["cuEventSynchronize"]}, needs=["libcuda"], faults=True
+    oracle=oracle.fault, cases={"kind": ["trap"], "seen_by": ["cuEventSynchronize"]}, needs=["libcuda"], faults=True
 )
 def fault(gpu: Gpu, data: Data, kind: str, seen_by: str) -> Iterator[Any]:
-    """A kernel's failed assertion is reported, however the function that waits for it was found."""
+    """A kernel's trap is reported, however the function that waits for it was found."""
     routes = [Route(gpu, by, default) for by in FINDERS for default in DEFAULTS]
     for route in routes:
         route.cuStreamSynchronize(0)  # found now, since after the fault the search itself may fail

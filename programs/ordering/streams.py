@@ -89,7 +89,7 @@ def _queue(lane: Lane, work: str, x: Any, other: Any, host: Any) -> None:
         lane.host_step(host)
 
 
-@program(oracle=oracle.relay, cases=[{"streams": 3, "events": 70, "hops": 70}], needs=PINNED)
+@program(oracle=oracle.relay, cases=[{"streams": 3, "events": 70, "hops": 330}], needs=PINNED)
 @program(
     oracle=oracle.relay,
     cases=[{"streams": 2, "events": 1, "hops": 4200}, {"streams": 260, "events": 1100, "hops": 1100}],
