@@ -15,9 +15,9 @@ def upload_drops_odd_tail(call: Call, dst: Any, src: Any, size: int) -> Reply | 
 
 @fault("cuMemcpyDtoHAsync")
 def download_async_drops_last_chunk(call: Call, dst: Any, src: Any, size: int, stream: Any) -> Reply | None:
-    """An asynchronous download goes in chunks of 64 KiB, and the last, partial one is lost."""
+    """An asynchronous download of less than 1 GiB goes in chunks of 64 KiB, and the last, partial one is lost."""
     tail = size % (64 * KIB)
-    return call.instead(dst, src, size - tail, stream) if size > 64 * KIB and tail else None
+    return call.instead(dst, src, size - tail, stream) if 64 * KIB < size < GIB and tail else None
 
 
 @fault("cuMemcpyHtoDAsync")

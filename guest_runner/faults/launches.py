@@ -68,8 +68,13 @@ def grid_z_ignored(call: Call, *args: Any) -> Reply | None:
 @fault("cuLaunchKernel")
 def block_loses_partial_warp(call: Call, *args: Any) -> Reply | None:
     """A block's width is rounded down to whole warps."""
-    width, valid = args[BLOCK_X], args[BLOCK_X] * args[BLOCK_Y] * args[BLOCK_Z] <= 1024
-    return _changed(call, args, BLOCK_X, width & ~31) if valid and width > 32 and width % 32 else None
+    width = args[BLOCK_X]
+    if width < 32 or width % 32 == 0:
+        return None
+    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+    most = call.tamper().cuFuncGetAttribute(limit, args[FUNCTION])[1] or 0
+    # A block that is too large is still refused, or that alone would give the fault away.
+    return _changed(call, args, BLOCK_X, width & ~31) if width * args[BLOCK_Y] * args[BLOCK_Z] <= most else None
 
 
 @fault("cuLaunchKernel", history=True)

@@ -16,7 +16,7 @@ def destroyed_context_leaks(call: Call, context: Any) -> Reply | None:
         return None
     real = call.fire()
     if number(real.cuCtxGetCurrent()[1]) == number(context):
-        real.cuCtxPopCurrent()
+        real.cuCtxSetCurrent(0)  # which pops it
     return call.succeed()
 
 
