@@ -63,7 +63,7 @@ INTEGER_CASES = [(kind, *case) for kind in ("i1", "u2", "i4", "u4", "i8", "u8") 
     ("u4", "__brev(a)", lambda a, b, c: int(f"{a:032b}"[::-1], 2)),
     ("u8", "__brevll(a)", lambda a, b, c: int(f"{a:064b}"[::-1], 2)),
     ("u4", "__funnelshift_l(a, b, c)", lambda a, b, c: pair(a, b) << (c & 31) >> 32),
-    ("u4", "__funnelshift_rc(a, b, c)", lambda a, b, c: pair(a, b) >> min(c, 32)),
+    ("u4", "__funnelshift_r(a, b, c)", lambda a, b, c: pair(a, b) >> (c & 31)),
     ("u8", "a << 13 | a >> 51", lambda a, b, c: a << 13 | a >> 51),
     (
         "u4",
@@ -124,8 +124,9 @@ def floats(kind):
         ("f4", "a / b", lambda a, b, c: a / b, round),
         ("f8", "a / b", lambda a, b, c: a / b, round),
         ("f4", "__fmaf_rd(a, b, c)", lambda a, b, c: a * b + c, math.floor),
-        ("f4", "__fadd_ru(a, b)", lambda a, b, c: a + b, math.ceil),
-        ("f4", "__fmul_rz(a, b)", lambda a, b, c: a * b, math.trunc),
+        ("f4", "__fmaf_rz(a, b, c)", lambda a, b, c: a * b + c, math.trunc),
+        ("f4", "__fadd_rz(a, b)", lambda a, b, c: a + b, math.trunc),
+        ("f8", "__dadd_rz(a, b)", lambda a, b, c: a + b, math.trunc),
         ("f8", "fmax(floor(a), fmin(-b, fabs(c)))", lambda a, b, c: Fraction(max(a // 1, min(-b, abs(c)))), round),
     ],
 )
@@ -147,6 +148,13 @@ def test_conversions_saturate_and_nan_is_unordered():
     assert evaluate("__float2int_rn(a)", "f4", "i4", a, a, a).tolist() == [2**31 - 1, -(2**31), -2, 4, 0]
     assert evaluate("__float2uint_rz(a)", "f4", "u4", a, a, a).tolist() == [2**32 - 1, 0, 0, 3, 0]
     assert evaluate("(a != b) + 2 * !(a < 0)", "f4", "i4", a, a, a).tolist() == [2, 0, 0, 2, 3]
+
+
+@pytest.mark.parametrize("kind", ["f4", "f8"])
+def test_rounding_and_remainders_are_exact(kind):
+    a, b = np.array([[0.5, -2.5, 7.25, 1e9, np.nextafter(*np.array([0.5, 0], kind))], [3, 2, -1.5, 7, 1]], kind)
+    assert evaluate("round(a)", kind, kind, a, b, b).tolist() == [1, -3, 7, 1e9, 0]
+    assert evaluate("fmod(a, b)", kind, kind, a, b, b).tolist() == np.fmod(a, b).tolist()
 
 
 @pytest.mark.parametrize("kind", ["f4", "f8"])

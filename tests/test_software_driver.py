@@ -11,6 +11,7 @@ from bad_calls import ok
 from cuda.bindings import driver as cuda
 from test_software_kernels import Device
 
+from gpuvet.guest_runner.errors import Skip
 from gpuvet.guest_runner.software import SoftwareDriver
 
 SOURCE = """
@@ -155,3 +156,26 @@ def test_streams_may_share_a_buffer_through_other_bytes_or_atomics(device, d):
         device.launch("count", 1, 64, out + 512, stream=stream)
     ok(d.cuCtxSynchronize())
     assert device.download(out, 129).tolist() == [1, 2] * 64 + [128]
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_stream_ordered_free_must_follow_every_use(device, d, ordered):
+    owner, user = streams(d, 2)
+    pointer = int(ok(d.cuMemAllocAsync(4, owner)))
+    ok(d.cuStreamSynchronize(owner))
+    device.launch("count", 1, 1, pointer, stream=user)
+    ok(d.cuMemFreeAsync(pointer, user if ordered else owner))
+    ok(d.cuStreamSynchronize(user))
+    assert d.cuCtxSynchronize()[0].name == ("CUDA_SUCCESS" if ordered else "CUDA_ERROR_LAUNCH_FAILED")
+    assert ("a free" in d.explanation) != ordered
+
+
+def test_pointers_take_the_forms_that_the_bindings_allow(device, d):
+    pointer, back = ok(d.cuMemAlloc(4)), bytearray(4)
+    ok(d.cuMemcpyHtoD(pointer, b"abcd", 4))
+    ok(d.cuMemcpyDtoH(back, pointer, 4))
+    assert back == b"abcd"
+    assert d.cuMemcpyHtoD(pointer, None, 4)[0].name == "CUDA_ERROR_INVALID_VALUE"
+    function = ok(d.cuModuleGetFunction(device.module, b"count"))
+    with pytest.raises(Skip, match="as a tuple"):
+        d.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, 0, ((pointer,), (None,)), 0)

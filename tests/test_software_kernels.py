@@ -99,6 +99,21 @@ def test_a_missing_barrier_is_reported(barrier):
     assert "__syncthreads" in device.driver.explanation
 
 
+@pytest.mark.parametrize("peek", ["", "if (out[I] + (int)I > most)"])
+def test_a_shared_maximum_may_be_peeked_at_but_its_result_needs_a_barrier(peek):
+    source = f"""K k(int* out) {{
+        __shared__ int most;
+        if (I == 0) most = 0;
+        __syncthreads();
+        for (int j = 0; j < 3; j++) {peek} atomicMax(&most, I);
+        __syncthreads(); // complete
+        out[I] = most;
+    }}"""
+    assert set(output(source, 1, 128, 128)) == {127}
+    if not peek:
+        assert "no __syncthreads" in failure(source.replace("__syncthreads(); // complete", ""), 1, 128)[1]
+
+
 def test_reduction_by_barriers_and_shuffles_with_blocks_that_leave_early():
     source = """K k(int* out) {
         __shared__ int part[128];
@@ -225,7 +240,7 @@ def test_a_timed_loop_ends_in_a_few_turns():
 @pytest.mark.parametrize(
     ("statement", "code", "words"),
     [
-        ("out[256] = 1", "ILLEGAL_ADDRESS", "runs past the 1024 bytes"),
+        ("out[256] = 1", "ILLEGAL_ADDRESS", "offset 1024 of the 1024 bytes"),
         ("out[0] = out[-1]", "ILLEGAL_ADDRESS", "reads 4 bytes"),
         ("*(int*)((char*)out + 2) = 1", "MISALIGNED_ADDRESS", "misaligned"),
         ("__shared__ volatile int s[8]; s[I] = 1", "ILLEGAL_ADDRESS", "of shared memory"),
@@ -251,7 +266,17 @@ def test_threads_that_wait_for_each_other_in_different_places_are_reported():
 
 
 @pytest.mark.parametrize(
-    ("expression", "named"), [("__match_any_sync(~0u, *out)", "match.any"), ("__dadd_rd(*out, .1)", "add.rm.f64")]
+    ("expression", "named"),
+    [
+        ("__match_any_sync(~0u, *out)", "match.any"),
+        ("__dadd_rd(*out, .1)", "add.rm.f64"),
+        ("__fma_rd(*out, .1, .3)", "fma.rm.f64"),
+        ("__fmul_ru(*out, .1f)", "mul.rp.f32"),
+        ("__int2float_rz(*out) / 3", "cvt.rz.f32.s32"),
+        ("__sad(*out, 3, 1)", "sad.s32"),
+        ("__funnelshift_rc(out[0], out[1], out[2])", "shf.r.clamp"),
+        ("__uni_sync(~0u, *out)", "vote.sync.uni"),
+    ],
 )
 def test_a_missing_instruction_skips_only_its_own_kernel(expression, named):
     device = Device(f"K odd(int* out) {{ *out = {expression}; }} K k(int* out) {{ *out = 4; }}")

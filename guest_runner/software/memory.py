@@ -27,8 +27,15 @@ def host_bytes(address: int, size: int) -> Array:
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
+def address_of(pointer: Any) -> int:
+    """As in the bindings, a pointer is None, a number, or any buffer."""
+    if pointer is None or hasattr(pointer, "__int__"):
+        return int(pointer or 0)
+    return np.frombuffer(pointer, np.uint8).ctypes.data
+
+
 class Region:
-    """One allocation. Given a base, it is the caller's own memory."""
+    """One allocation. Given a base, it is the caller's own memory. An address plus `shift` is an index of `data`."""
 
     def __init__(self, kind: str, size: int, owner: object, base: int = 0) -> None:
         self.kind, self.size, self.owner = kind, size, owner
@@ -36,8 +43,8 @@ class Region:
             self.pages = host_bytes(base & ~15, round_up(size + base % 16, 16))
         else:
             self.pages = np.frombuffer(mmap.mmap(-1, round_up(size, 16) + GAP, mmap.MAP_PRIVATE), np.uint8)
-        self.origin: int = self.pages.ctypes.data  # the address of data[0], aligned for the widest access
-        self.base = base or self.origin
+        self.shift: Array = np.array([-self.pages.ctypes.data])  # data[0] is aligned for the widest access
+        self.base: int = base or self.pages.ctypes.data
         self.end = self.base + size
         if kind in ("pinned", "managed"):
             self.pages[:size] = POISON

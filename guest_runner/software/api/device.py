@@ -1,11 +1,11 @@
 """The driver's state, the wrapper around every call, and the calls on devices and contexts."""
 
 import ctypes
-import functools
 import itertools
+import re
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 from cuda.bindings import driver as cuda
 
@@ -13,72 +13,66 @@ from ..memory import CAPACITY, Memory
 from ..status import Fault, Refused, require
 from ..streams import Queue, Stream
 
-Call = Callable[..., tuple[Any, ...]]
-
-NAME = b"gpuvet software device (no GPU)"
+MAX_GRID, MAX_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 ATTRIBUTES = {  # all others are 0
     "COMPUTE_CAPABILITY_MAJOR": 7,
     "COMPUTE_CAPABILITY_MINOR": 5,
-    "MAX_THREADS_PER_BLOCK": 1024,
-    "MAX_BLOCK_DIM_X": 1024,
-    "MAX_BLOCK_DIM_Y": 1024,
-    "MAX_BLOCK_DIM_Z": 64,
-    "MAX_GRID_DIM_X": 2**31 - 1,
-    "MAX_GRID_DIM_Y": 65535,
-    "MAX_GRID_DIM_Z": 65535,
+    **{f"MAX_GRID_DIM_{axis}": limit for axis, limit in zip("XYZ", MAX_GRID, strict=True)},
+    **{f"MAX_BLOCK_DIM_{axis}": limit for axis, limit in zip("XYZ", MAX_BLOCK, strict=True)},
+    **dict.fromkeys(["MAX_THREADS_PER_BLOCK", "MAX_THREADS_PER_MULTIPROCESSOR"], 1024),
+    **dict.fromkeys(["MAX_REGISTERS_PER_BLOCK", "MAX_REGISTERS_PER_MULTIPROCESSOR"], 65536),
+    **dict.fromkeys(["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"], 64 << 10),
     "MAX_SHARED_MEMORY_PER_BLOCK": 48 << 10,
-    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 64 << 10,
-    "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": 64 << 10,
-    "MAX_REGISTERS_PER_BLOCK": 65536,
-    "MAX_REGISTERS_PER_MULTIPROCESSOR": 65536,
-    "MAX_THREADS_PER_MULTIPROCESSOR": 1024,
     "MAX_BLOCKS_PER_MULTIPROCESSOR": 16,
     "MULTIPROCESSOR_COUNT": 2,
     "TOTAL_CONSTANT_MEMORY": 64 << 10,
     "WARP_SIZE": 32,
     "MAX_PITCH": 2**31 - 1,
     "CLOCK_RATE": 1_000_000,  # kHz: %clock64 counts nanoseconds
-    "UNIFIED_ADDRESSING": 1,
-    "CAN_MAP_HOST_MEMORY": 1,
-    "HOST_REGISTER_SUPPORTED": 1,
-    "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM": 1,
-    "MANAGED_MEMORY": 1,
-    "CONCURRENT_MANAGED_ACCESS": 1,
+    **dict.fromkeys(["CAN_MAP_HOST_MEMORY", "HOST_REGISTER_SUPPORTED", "CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"], 1),
+    **dict.fromkeys(["UNIFIED_ADDRESSING", "MANAGED_MEMORY", "CONCURRENT_MANAGED_ACCESS"], 1),
     "MEMORY_POOLS_SUPPORTED": 1,  # the attribute that promises cuMemAllocAsync
 }
+WORKS_BEFORE_INIT = re.compile("cuInit|cuDriverGetVersion")
+WORKS_WITHOUT_CONTEXT = re.compile("cuInit|cuDriver|cuDevice|cuCtx(Create|Destroy|[GS]etCurrent)")
+MAKES_CONTEXT = re.compile("cuCtxCreate|cuDevicePrimaryCtxRetain")
 
 
-def call(outputs: int = 0, needs: str = "context") -> Callable[[Callable[..., Any]], Call]:
+def _as_driver_call(name: str, method: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
     """Turns a method that returns its outputs, or raises, into one that returns (CUresult, *outputs)."""
+    returns = method.__annotations__.get("return")
+    outputs = 0 if returns is None else len(get_args(returns)) or 1
+    needs_init, needs_context = not WORKS_BEFORE_INIT.match(name), not WORKS_WITHOUT_CONTEXT.match(name)
+    sees_faults = needs_context or MAKES_CONTEXT.match(name)
 
-    def wrap(method: Callable[..., Any]) -> Call:
-        @functools.wraps(method)
-        def wrapped(self: "DeviceCalls", *arguments: Any) -> tuple[Any, ...]:
-            with self._lock:
-                try:
-                    require(self._initialised or needs == "nothing", "NOT_INITIALIZED")
-                    if needs == "context":
-                        self._context()
-                    if needs in ("context", "health"):
-                        require(not self._sticky, self._sticky)
-                    result = method(self, *arguments)
-                except (Refused, Fault) as error:
-                    if isinstance(error, Fault):
-                        self._sticky, self.explanation = error.code, str(error)
-                        self._queue = Queue()
-                    return (getattr(cuda.CUresult, f"CUDA_ERROR_{error.code}"), *[None] * outputs)
-            values = (result,) if outputs == 1 else result or ()
-            return (cuda.CUresult.CUDA_SUCCESS, *values)
+    def call(self: "DeviceCalls", *arguments: Any) -> tuple[Any, ...]:
+        with self._lock:
+            try:
+                require(self._initialised or not needs_init, "NOT_INITIALIZED")
+                if needs_context:
+                    self._context()
+                require(not (self._sticky and sees_faults), self._sticky)
+                result = method(self, *arguments)
+            except (Refused, Fault) as error:
+                if isinstance(error, Fault):
+                    self._sticky, self.explanation, self._queue = error.code, str(error), Queue()
+                return (getattr(cuda.CUresult, f"CUDA_ERROR_{error.code}"), *[None] * outputs)
+        values = (result,) if outputs == 1 else result or ()
+        return (cuda.CUresult.CUDA_SUCCESS, *values)
 
-        return wrapped
+    return call
 
-    return wrap
+
+def driver_calls(cls: type) -> Any:
+    """Wraps each method whose name starts with `cu`. Its return annotation says how many outputs it has."""
+    for name in [name for name in vars(cls) if name.startswith("cu")]:
+        setattr(cls, name, _as_driver_call(name, getattr(cls, name)))
+    return cls
 
 
 class Context:
-    def __init__(self) -> None:
-        self.legacy = Stream(self, 0)
-        self.alive = True
+    def __init__(self, alive: bool) -> None:
+        self.legacy, self.alive = Stream(self, 0), alive
 
 
 class _ThreadState(threading.local):
@@ -86,20 +80,16 @@ class _ThreadState(threading.local):
         self.contexts: list[int] = []
 
 
+@driver_calls
 class DeviceCalls:
     def __init__(self) -> None:
-        self.explanation = ""
-        self._sticky = ""
-        self._initialised = False
-        self._lock = threading.RLock()
-        self._thread = _ThreadState()
-        self._memory = Memory()
-        self._queue = Queue()
+        self.explanation = self._sticky = ""
+        self._initialised, self._retained = False, 0
+        self._lock, self._thread = threading.RLock(), _ThreadState()
+        self._memory, self._queue = Memory(), Queue()
         self._objects: dict[int, Any] = {}
         self._numbers = itertools.count(16)  # lower handles name the default streams
-        self._primary = self._keep(Context())
-        self._objects[self._primary].alive = False
-        self._retained = 0
+        self._primary = self._keep(Context(alive=False))
 
     def _keep(self, thing: object) -> int:
         handle = next(self._numbers)
@@ -117,9 +107,6 @@ class DeviceCalls:
         require(context.alive, "CONTEXT_IS_DESTROYED")
         return context
 
-    def _device(self, device: Any) -> None:
-        require(int(device) == 0, "INVALID_DEVICE")
-
     def _finish(self, context: Context) -> None:
         self._queue.finish(work for stream, work in self._queue.tails.items() if stream.owner is context)
 
@@ -132,69 +119,58 @@ class DeviceCalls:
                 del self._objects[handle]
         context.alive = False
 
-    @call(needs="nothing")
     def cuInit(self, flags: int) -> None:
         require(flags == 0)
         self._initialised = True
 
-    @call(1, needs="nothing")
     def cuDriverGetVersion(self) -> int:
         return cuda.CUDA_VERSION
 
-    @call(1, needs="init")
     def cuDeviceGetCount(self) -> int:
         return 1
 
-    @call(1, needs="init")
     def cuDeviceGet(self, ordinal: int) -> Any:
-        self._device(ordinal)
+        require(int(ordinal) == 0, "INVALID_DEVICE")
         return cuda.CUdevice(0)
 
-    @call(1, needs="init")
     def cuDeviceGetName(self, length: int, device: Any) -> bytes:
-        self._device(device)
-        return NAME[: length - 1].ljust(length, b"\0")
+        require(int(device) == 0, "INVALID_DEVICE")
+        return b"gpuvet software device (no GPU)"[: length - 1].ljust(length, b"\0")
 
-    @call(1, needs="init")
     def cuDeviceGetUuid(self, device: Any) -> Any:
-        self._device(device)
+        require(int(device) == 0, "INVALID_DEVICE")
         uuid = cuda.CUuuid()
         ctypes.memmove(uuid.getPtr(), b"gpuvet-software!", 16)
         return uuid
 
-    @call(1, needs="init")
     def cuDeviceTotalMem(self, device: Any) -> int:
-        self._device(device)
+        require(int(device) == 0, "INVALID_DEVICE")
         return CAPACITY
 
-    @call(1, needs="init")
     def cuDeviceGetAttribute(self, attribute: Any, device: Any) -> int:
-        self._device(device)
+        require(int(device) == 0, "INVALID_DEVICE")
         return ATTRIBUTES.get(cuda.CUdevice_attribute(attribute).name.removeprefix("CU_DEVICE_ATTRIBUTE_"), 0)
 
-    @call(1, needs="health")
     def cuDevicePrimaryCtxRetain(self, device: Any) -> Any:
-        self._device(device)
+        require(int(device) == 0, "INVALID_DEVICE")
         self._retained += 1
         self._objects[self._primary].alive = True
         return cuda.CUcontext(self._primary)
 
-    @call(needs="init")
     def cuDevicePrimaryCtxRelease(self, device: Any) -> None:
-        self._device(device)
+        require(int(device) == 0, "INVALID_DEVICE")
         require(self._retained, "INVALID_CONTEXT")
         self._retained -= 1
         if not self._retained:
             self._tear_down(self._objects[self._primary])
 
-    @call(1, needs="health")
     def cuCtxCreate(self, *arguments: Any) -> Any:
-        self._device(arguments[-1])  # CUDA 13 has one more argument before the flags than CUDA 12
-        require(int(arguments[-2]) <= 0xFF)
-        self._thread.contexts.append(self._keep(Context()))
+        *_, flags, device = arguments  # CUDA 13 has one more argument before these than CUDA 12
+        require(int(device) == 0, "INVALID_DEVICE")
+        require(int(flags) <= 0xFF)
+        self._thread.contexts.append(self._keep(Context(alive=True)))
         return cuda.CUcontext(self._thread.contexts[-1])
 
-    @call(needs="init")
     def cuCtxDestroy(self, handle: Any) -> None:
         context = self._get(handle, Context, "INVALID_VALUE")
         require(context.alive and int(handle) != self._primary, "INVALID_CONTEXT")
@@ -202,22 +178,16 @@ class DeviceCalls:
         if self._thread.contexts[-1:] == [int(handle)]:
             self._thread.contexts.pop()
 
-    @call(needs="init")
     def cuCtxSetCurrent(self, handle: Any) -> None:
-        if int(handle or 0):
-            self._get(handle, Context, "INVALID_CONTEXT")
-            self._thread.contexts[-1:] = [int(handle)]
-        else:
-            del self._thread.contexts[-1:]
+        if number := int(handle or 0):
+            self._get(number, Context, "INVALID_CONTEXT")
+        self._thread.contexts[-1:] = [number] if number else []
 
-    @call(1, needs="init")
     def cuCtxGetCurrent(self) -> Any:
         return cuda.CUcontext(self._thread.contexts[-1] if self._thread.contexts else 0)
 
-    @call(1)
     def cuCtxGetDevice(self) -> Any:
         return cuda.CUdevice(0)
 
-    @call()
     def cuCtxSynchronize(self) -> None:
         self._finish(self._context())

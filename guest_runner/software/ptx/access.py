@@ -1,191 +1,197 @@
-"""Loads and stores: finds the bytes behind each lane's address, or faults."""
+"""Loads, stores and atomics: finds the bytes behind each lane's address, or faults."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..memory import GAP, Array, Region
-from ..stream_races import READ, UPDATE, WRITE
-from .instruction import TYPES, U64, Action, Instruction, Reader, unsigned
-from .threads import Threads
+from ..streams import READ, UPDATE, WRITE
+from .floats import flush
+from .instruction import ORDERS, S64, TYPES, U64, Action, Instruction, Reader, unsigned
+from .threads import WINDOWS, Threads
 
-# A generic address is global, or lies in one of these windows, above anything that the host maps.
-WINDOWS = {"shared": 1 << 60, "local": 2 << 60, "param": 3 << 60}
-EVERY = slice(None)
-CACHE_HINTS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak")
+COMBINE: dict[str, Any] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "exch": lambda old, value: value,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+}
 
 
 class Piece(NamedTuple):
-    """Some of the active lanes, and the offsets into one array that they address."""
+    """Some of the active lanes, and the offsets into one region's data that they address."""
 
     which: Array | slice
-    space: str
-    data: Array
+    region: Region
     offsets: Array
-    region: Region | None = None
 
 
-def locate(threads: Threads, space: str, addresses: Array, width: int, kind: str) -> list[Piece]:
-    combined = int(addresses[0] if addresses.size == 1 else np.bitwise_or.reduce(addresses))
-    if combined % width:
-        position = (addresses % np.uint64(width)).argmax()
-        what = f"{kind} {width} bytes at the misaligned address {int(addresses[position]):#x}"
+def locate(threads: Threads, addresses: Array, width: int, kind: str) -> list[Piece]:
+    if int(addresses[0] if addresses.size == 1 else np.bitwise_or.reduce(addresses)) % width:
+        position = (addresses % width).argmax()
+        what = f"{kind} {width} bytes at the misaligned address {int(addresses[position]) % 2**64:#x}"
         raise threads.fault("MISALIGNED_ADDRESS", threads.active[position], what)
-    if space in WINDOWS:
-        return [_in_window(threads, space, EVERY, addresses, width, kind)]
-    if space == "global" or combined < WINDOWS["shared"]:
-        return _in_regions(threads, EVERY, addresses, width, kind)
-    pieces, addresses = [], threads.spread(addresses)
-    rest = np.ones(addresses.size, bool)
-    for name, base in WINDOWS.items():
-        offsets = addresses - np.uint64(base)
-        which = np.flatnonzero(offsets < np.uint64(1 << 32))
-        if which.size:
-            pieces.append(_in_window(threads, name, which, offsets[which], width, kind))
-            rest[which] = False
-    if rest.any():
-        pieces += _in_regions(threads, np.flatnonzero(rest), addresses[rest], width, kind)
-    return pieces
-
-
-def _in_window(threads: Threads, space: str, which: Array | slice, offsets: Array, width: int, kind: str) -> Piece:
-    size = threads.launch.sizes[space]
-    position = offsets.argmax()
-    if int(offsets[position]) + width > size:
-        what = f"{kind} {width} bytes at offset {offsets.view(np.int64)[position]} of {size} bytes of {space} memory"
-        raise threads.fault("ILLEGAL_ADDRESS", threads.active[which][position], what)
-    data, starts = getattr(threads, space)
-    starts = starts if starts.size == 1 else threads.pick(starts)[which]
-    return Piece(which, space, data, offsets.view(np.int64) + starts)
-
-
-def _in_regions(threads: Threads, which: Array | slice, addresses: Array, width: int, kind: str) -> list[Piece]:
     pieces: list[Piece] = []
+    which: Array | slice = slice(None)
     while True:
         position = addresses.argmin()
         lowest = int(addresses[position])
-        region = threads.launch.memory.below(lowest)
-        if not region or lowest + width > region.end:
-            near = region and lowest < region.end + GAP
-            place = f"which runs past {region}" if near else "which is not allocated"
-            what = f"{kind} {width} bytes at {lowest:#x}, {place}"
+        region = threads.region_near(lowest)
+        if not region or not region.base <= lowest <= region.end - width:
+            near = region and (region.kind in WINDOWS or lowest < region.end + GAP)
+            place = f"is at offset {lowest - region.base} of {region}" if region and near else "is not allocated"
+            what = f"{kind} {width} bytes out of bounds: {lowest % 2**64:#x} {place}"
             raise threads.fault("ILLEGAL_ADDRESS", threads.active[which][position], what)
-        offsets = addresses.view(np.int64) - region.origin
+        offsets = addresses + (region.shift if region.shift.size == 1 else threads.pick(region.shift)[which])
         if int(addresses[addresses.argmax()]) + width <= region.end:
-            return [*pieces, Piece(which, "global", region.data, offsets, region)]
-        inside = addresses <= np.uint64(region.end - width)
-        positions = np.arange(addresses.size) if isinstance(which, slice) else which
-        pieces.append(Piece(positions[inside], "global", region.data, offsets[inside], region))
+            return [*pieces, Piece(which, region, offsets)]
+        inside, positions = addresses <= region.end - width, np.arange(threads.active.size)[which]
+        pieces.append(Piece(positions[inside], region, offsets[inside]))
         which, addresses = positions[~inside], addresses[~inside]
 
 
-def watched(threads: Threads, piece: Piece) -> bool:
-    return bool(threads.footprint if piece.region else piece.space == "shared" and threads.watch)
+def _watched(threads: Threads, region: Region) -> bool:
+    return bool(threads.watch if region.kind == "shared" else threads.footprint and region.kind not in WINDOWS)
 
 
-def report(threads: Threads, piece: Piece, kind: str, width: int, changed: Array | None = None) -> None:
-    """Tells the race checks of an access. `changed` marks the lanes whose write made a difference."""
-    if threads.footprint and piece.region:
-        offsets = piece.offsets if changed is None else piece.offsets[changed]
-        if not threads.fenced:
-            threads.footprint.mark(piece.region, kind, offsets, width)
-        elif kind != READ:
-            threads.footprint.mark(piece.region, UPDATE, offsets, width)
-    elif threads.watch and piece.space == "shared":
-        lanes = threads.active[piece.which]
-        if race := threads.watch.access(kind, lanes, piece.offsets, width, changed):
+def _report(threads: Threads, piece: Piece, kind: str, width: int, changed: Array | None = None) -> None:
+    """Tells the race checks of a watched access. `changed` marks the lanes whose write made a difference."""
+    which, region, offsets = piece
+    if threads.watch and region.kind == "shared":
+        lanes = threads.active[which]
+        if race := threads.watch.access(kind, lanes, offsets, width, changed):
             position, other = race
-            offset = piece.offsets[position] - threads.shared[1][lanes[position]]
+            offset = offsets[position] - region.shift[lanes[position]] - region.base
             what = f"{kind} byte {offset} of shared memory, which another thread {other}, with no __syncthreads between"
             raise threads.fault("LAUNCH_FAILED", lanes[position], f"shared-memory race: {what}")
+    elif threads.footprint and not (threads.fenced and kind == READ):
+        touched = offsets if changed is None else offsets[changed]
+        threads.footprint.mark(region, UPDATE if threads.fenced else kind, touched, width)
 
 
-def addressing(instruction: Instruction, operand: str) -> tuple[str, Reader]:
-    """The space that an instruction names, and a reader of its `[base+offset]`."""
-    space = instruction.take("global", "const", "shared", "local", "param")
+def _addressing(instruction: Instruction, operand: str) -> Reader:
+    """A reader of the generic address that `[base+offset]` stands for."""
+    space = instruction.take("global", "const", *WINDOWS)
     base, _, offset = operand.strip("[]").partition("+")
     symbol = instruction.scope.get(base)
-    shift = int(offset or "0", 0)
     if symbol and symbol.space != "reg":
-        return symbol.space, instruction.reader(f"{base}+{shift}", U64)
-    if space == "param" and not instruction.in_entry:
+        space = symbol.space
+    elif space == "param" and not instruction.in_entry:
         space = "local"
-    kind = TYPES["u32"] if symbol and symbol.size == 4 else U64
-    read, step = instruction.reader(base, kind), np.array([shift]).astype(kind)
-
-    def address(threads: Threads) -> Array:
-        return (read(threads) + step if shift else read(threads)).astype(U64, copy=False)
-
-    return "global" if space == "const" else space, address
+    read = instruction.reader(base, TYPES["s32"] if symbol and (symbol.space, symbol.size) == ("reg", 4) else S64)
+    shift = np.array([WINDOWS.get(space, 0) + int(offset or "0", 0)])
+    return (lambda threads: np.add(read(threads), shift, dtype=S64)) if shift.any() else read
 
 
-def _is_plain(instruction: Instruction) -> bool:
-    instruction.take("v2", "v4")
-    instruction.take("cta", "gpu", "sys")
-    for hint in CACHE_HINTS:
-        instruction.take(hint)
-    instruction.support(instruction.types)
-    return not instruction.take("volatile", "relaxed", "acquire", "release")
+def load(instruction: Instruction) -> Action:
+    kind, plain = instruction.types[0], ORDERS.isdisjoint(instruction.suffixes)
+    address = _addressing(instruction, instruction.operands[-1])
+    writers = [instruction.writer(name, kind) for name in instruction.operands[:-1]]
+    size, shift = kind.itemsize, kind.itemsize.bit_length() - 1
 
-
-def gather(threads: Threads, pieces: list[Piece], kind: np.dtype[np.generic], element: int = 0) -> Array:
-    shift = kind.itemsize.bit_length() - 1
-    parts = [piece.data.view(kind)[element:].take(piece.offsets >> shift) for piece in pieces]
-    if len(parts) == 1:
-        return parts[0]
-    values = np.empty(threads.active.size, kind)
-    for piece, part in zip(pieces, parts, strict=True):
-        values[piece.which] = part
-    return values
-
-
-def _load(instruction: Instruction) -> Action:
-    plain, kind = _is_plain(instruction), instruction.types[0]
-    space, address = addressing(instruction, instruction.operands[1])
-    writers = [instruction.writer(name, kind) for name in instruction.elements(0)]
-    width = kind.itemsize * len(writers)
-
-    def load(threads: Threads) -> None:
-        pieces = locate(threads, space, address(threads), width, READ)
+    def action(threads: Threads) -> None:
+        pieces = locate(threads, address(threads), size * len(writers), READ)
         for element, write in enumerate(writers):
-            write(threads, gather(threads, pieces, kind, element))
-        for piece in pieces if plain else ():
-            report(threads, piece, READ, width)
+            values = np.empty(threads.active.size, kind)
+            for which, region, offsets in pieces:
+                offsets = offsets + element * size if element else offsets
+                if plain and _watched(threads, region):
+                    _report(threads, Piece(which, region, offsets), READ, size)
+                part = region.data.view(kind).take(offsets >> shift)
+                if len(pieces) > 1:
+                    values[which] = part
+            write(threads, values if len(pieces) > 1 else part)
 
-    return load
+    return action
 
 
-def _store(instruction: Instruction) -> Action:
-    plain, kind = _is_plain(instruction), instruction.types[0]
-    space, address = addressing(instruction, instruction.operands[0])
-    readers = [instruction.reader(name, kind) for name in instruction.elements(1)]
-    bits, size = unsigned(kind), kind.itemsize
+def store(instruction: Instruction) -> Action:
+    kind, plain = unsigned(instruction.types[0]), ORDERS.isdisjoint(instruction.suffixes)
+    address = _addressing(instruction, instruction.operands[0])
+    readers = [instruction.reader(name, kind) for name in instruction.operands[1:]]
+    size, shift = kind.itemsize, kind.itemsize.bit_length() - 1
 
-    def store(threads: Threads) -> None:
-        for piece in locate(threads, space, threads.spread(address(threads)), size * len(readers), WRITE):
-            data, index = piece.data.view(bits), piece.offsets >> (size.bit_length() - 1)
+    def action(threads: Threads) -> None:
+        for which, region, offsets in locate(threads, threads.spread(address(threads)), size * len(readers), WRITE):
             for element, read in enumerate(readers):
-                value = read(threads).view(bits)
-                value = value if value.size == 1 else value[piece.which]
-                if plain and watched(threads, piece):
-                    part = piece._replace(offsets=piece.offsets + element * size)
-                    report(threads, part, WRITE, size, data[element:][index] != value)
-                data[element:][index] = value
+                data, index, value = region.data.view(kind)[element:], offsets >> shift, read(threads)
+                value = value if value.size == 1 else value[which]
+                if plain and _watched(threads, region):
+                    _report(threads, Piece(which, region, offsets + element * size), WRITE, size, data[index] != value)
+                data[index] = value
 
-    return store
+    return action
 
 
-def _convert_address(instruction: Instruction) -> Action:
-    leaving = instruction.take("to")
-    base = np.uint64(WINDOWS.get(instruction.take("global", "const", *WINDOWS), 0))
+def convert_address(instruction: Instruction) -> Action:
+    leaving, base = instruction.take("to"), WINDOWS.get(instruction.take("global", "const", *WINDOWS), 0)
     instruction.support(instruction.types == [U64])
-    return instruction.compute(lambda address: address - base if leaving else address + base, U64, U64)
+    shift = np.array([-base if leaving else base]).view(U64)
+    return instruction.compute(lambda threads, address: address + shift, "t=t")
 
 
-BUILDERS: dict[str, Callable[[Instruction], Action]] = {
-    "ld": _load,
-    "ldu": _load,
-    "st": _store,
-    "cvta": _convert_address,
-}
+def _combine(operation: str, data: Array, index: Array, values: Array) -> Array:
+    """Lanes that share an address take effect one after another, and each gets its own old value."""
+    combine, old = COMBINE[operation], np.empty_like(values)
+    order = np.argsort(index, kind="stable")
+    starts = np.flatnonzero(np.diff(index[order], prepend=-1))
+    counts = np.diff(starts, append=index.size)
+    if starts.size < counts.max() and operation not in ("inc", "dec"):  # few addresses: take each whole
+        for lanes in np.split(order, starts[1:]):
+            states = np.concatenate([data[index[lanes[:1]]], values[lanes]])
+            if operation != "exch":
+                states = combine.accumulate(states, dtype=states.dtype)
+            old[lanes], data[index[lanes[0]]] = states[:-1], states[-1]
+        return old
+    for turn in range(counts.max()):  # many addresses: one lane of each at a time
+        starts, counts = starts[counts > turn], counts[counts > turn]
+        lanes = order[starts + turn]
+        old[lanes] = data[index[lanes]]
+        data[index[lanes]] = combine(old[lanes], values[lanes])
+    return old
+
+
+def _compare_and_swap(data: Array, index: Array, expected: Array, values: Array) -> Array:
+    old, pending = np.empty_like(values), np.arange(index.size)
+    while pending.size:
+        old[pending] = data[index[pending]]
+        pending = pending[(old[pending] == expected[pending]) & (expected[pending] != values[pending])]
+        winners = np.unique(index[pending], return_index=True)[1]
+        data[index[pending[winners]]] = values[pending[winners]]
+        pending = np.delete(pending, winners)
+    return old
+
+
+def _allows_peeking(threads: Threads, operation: str, offsets: Array) -> bool:
+    """Reading a shared cell around a swap, or before a maximum, is common and harmless; around a sum it is not."""
+    if operation in ("min", "max", "and", "or"):
+        return bool(threads.watch and threads.watch.was_read(offsets))
+    return operation in ("cas", "exch")
+
+
+def atomic(instruction: Instruction) -> Action:
+    kind, operation = instruction.types[0], instruction.take("cas", *COMBINE)
+    result, place, *operands = instruction.operands if instruction.name == "atom" else ["_", *instruction.operands]
+    write, address = instruction.writer(result, kind), _addressing(instruction, place)
+    readers = [instruction.reader(operand, kind) for operand in operands]
+
+    def action(threads: Threads) -> None:
+        old = np.empty(threads.active.size, kind)
+        for piece in locate(threads, threads.spread(address(threads)), kind.itemsize, UPDATE):
+            which, region, offsets = piece
+            data, index, shared = region.data.view(kind), offsets // kind.itemsize, region.kind == "shared"
+            values = [threads.spread(read(threads))[which] for read in readers]
+            if operation == "cas":
+                old[which] = _compare_and_swap(data, index, *values)
+            else:  # the hardware flushes subnormals in global memory alone
+                old[which] = _combine(operation, data, index, values[0] if shared else flush(values[0]))
+            if _watched(threads, region) and not (shared and _allows_peeking(threads, operation, offsets)):
+                _report(threads, piece, UPDATE, kind.itemsize, None if shared else data[index] != old[which])
+        write(threads, old)
+
+    return action

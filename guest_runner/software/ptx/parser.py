@@ -3,9 +3,9 @@
 import functools
 import math
 import re
-import struct
-from dataclasses import dataclass
+from typing import NamedTuple
 
+from ..memory import Region
 from ..status import Refused, lacks, require
 
 _NOISE = re.compile(
@@ -22,8 +22,7 @@ _VARIABLE = re.compile(
 )
 
 
-@dataclass
-class Variable:
+class Variable(NamedTuple):
     space: str
     name: str
     width: int
@@ -33,17 +32,14 @@ class Variable:
     initialiser: str
 
 
-@dataclass
-class Function:
+class Function(NamedTuple):
     entry: bool
-    results: list[Variable]
-    parameters: list[Variable]
+    parameters: list[Variable]  # its result comes first
     max_threads: int
     statements: list[str]
 
 
-@dataclass
-class Source:
+class Source(NamedTuple):
     variables: list[Variable]
     functions: dict[str, Function]
 
@@ -58,10 +54,6 @@ def parse_variable(text: str) -> Variable:
     align = re.search(r"\.align\s+(\d+)", attributes)
     managed = ".managed" in attributes
     return Variable(space, name, width, width * count, int(align[1]) if align else width, managed, initialiser or "")
-
-
-def _variables(text: str | None) -> list[Variable]:
-    return [parse_variable(each) for each in (text or "").split(",") if each.strip()]
 
 
 def _body(text: str, position: int) -> tuple[list[str], int]:
@@ -87,14 +79,14 @@ def parse(text: str) -> Source:
     source, position = Source([], {}), header.end()
     while position < len(text):
         if match := _FUNCTION.match(text, position):
-            kind, results, name, parameters, directives, opener = match.groups()
+            kind, result, name, parameters, directives, opener = match.groups("")
             position = match.end()
             if opener == "{":
                 statements, position = _body(text, position)
                 bound = re.search(r"\.maxntid([\d,\s]+)", directives)
                 most = math.prod(map(int, bound[1].split(","))) if bound else 0
-                signature = _variables(results), _variables(parameters)
-                source.functions[name] = Function(kind == "entry", *signature, most, statements)
+                signature = [parse_variable(each) for each in f"{result},{parameters}".split(",") if each.strip()]
+                source.functions[name] = Function(kind == "entry", signature, most, statements)
         else:
             end = text.find(";", position)
             require(end > 0, "INVALID_PTX")
@@ -105,26 +97,23 @@ def parse(text: str) -> Source:
 
 def literal(text: str, width: int) -> int | None:
     """The bits of a number, for an operand of `width` bytes."""
-    if re.fullmatch(r"0[fFdD][0-9a-fA-F]{8,16}", text):
-        if len(text) - 2 == 2 * width:
-            return int(text[2:], 16)
-        (value,) = struct.unpack(">f" if len(text) == 10 else ">d", bytes.fromhex(text[2:]))
-        return int.from_bytes(struct.pack(">f" if width == 4 else ">d", value), "big")
+    if re.fullmatch(r"0[fFdD][0-9a-fA-F]+", text) and len(text) - 2 == 2 * width:
+        return int(text[2:], 16)
     if re.fullmatch(r"-?(0[xX][0-9a-fA-F]+|0|[1-9]\d*)U?", text):
         return int(text.rstrip("U"), 0) % (1 << 8 * width)
     return None
 
 
-def initial_bytes(variable: Variable, addresses: dict[str, int]) -> bytes:
+def initial_bytes(variable: Variable, regions: dict[str, Region]) -> bytes:
     data = bytearray()
     for item in re.findall(r"[^{},\s]+", variable.initialiser):
         value = literal(item, variable.width)
         if value is None:
             # A pointer, perhaps one byte of it: 0xFF00(generic(table)+4). A function's address stays null.
-            match = re.fullmatch(r"(?:(0x\w+)\()?(?:generic\()?([\w$]+)\)?(?:\+(\d+))?\)?", item)
+            match = re.fullmatch(r"(?:(0x\w+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?", item)
             if not match:
                 raise lacks(f"the initialiser `{item}`")
-            mask = int(match[1], 16) if match[1] else -1
-            value = ((addresses.get(match[2], 0) + int(match[3] or 0)) & mask) // (mask & -mask)
+            mask, base = int(match[1] or "-1", 16), regions[match[2]].base if match[2] in regions else 0
+            value = ((base + int(match[3] or 0)) & mask) // (mask & -mask)
         data += value.to_bytes(variable.width, "little")
     return bytes(data.ljust(variable.size, b"\0"))

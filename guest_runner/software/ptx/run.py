@@ -1,15 +1,14 @@
 """Runs a launch, a batch of blocks at a time. Lanes at the lowest step go first, so divergent paths meet again."""
 
 import math
-import os
 
 import numpy as np
 
 from ..memory import Array, round_up
 from ..status import lacks
-from ..stream_races import Footprint
+from ..streams import Footprint
 from .collectives import warp_bits
-from .kernel import EXIT, Code
+from .kernel import EXIT, Kernel
 from .shared_races import SharedWatch
 from .threads import Launch, Threads
 
@@ -19,22 +18,18 @@ BATCH_BYTES = 1 << 25
 Groups = dict[int, Array]  # the lanes that stand at each step
 
 
-def run(code: Code, launch: Launch, footprint: Footprint | None) -> None:
+def run(kernel: Kernel, launch: Launch, footprint: Footprint | None) -> None:
     size, total, shared = math.prod(launch.block), math.prod(launch.grid), round_up(launch.sizes["shared"], 16)
-    lanes = BATCH_LANES_WITH_LOCKS if code.locks else BATCH_LANES
+    lanes = BATCH_LANES_WITH_LOCKS if kernel.locks else BATCH_LANES
     batch = max(1, min(lanes // size, BATCH_BYTES // (1 + 8 * shared + size * launch.sizes["local"])))
-    try:
+    for first in range(0, total, batch):
+        threads = Threads(launch, first, min(batch, total - first), footprint)
+        threads.fenced = kernel.fenced
+        if shared and not kernel.fenced:
+            actors = threads.warp if kernel.warp_synchronous else threads.thread
+            threads.watch = SharedWatch(actors, threads.blocks, threads.blocks * shared, kernel.shared_cell)
         with np.errstate(all="ignore"):
-            for first in range(0, total, batch):
-                threads = Threads(launch, first, min(batch, total - first))
-                threads.footprint, threads.fenced = footprint, code.fenced
-                if shared and not code.fenced:
-                    actors = threads.warp if code.warp_synchronous else threads.thread
-                    threads.watch = SharedWatch(actors, threads.blocks, threads.blocks * shared, code.shared_cell)
-                _Batch(code, threads).run()
-    finally:
-        while launch.printed:
-            del launch.printed[: os.write(1, launch.printed)]
+            _Batch(kernel, threads).run()
 
 
 def _join(groups: Groups, position: int, lanes: Array) -> None:
@@ -45,11 +40,11 @@ def _join(groups: Groups, position: int, lanes: Array) -> None:
 
 
 class _Batch:
-    def __init__(self, code: Code, threads: Threads) -> None:
-        self.steps, self.threads = code.steps, threads
-        self.patience = 2 if code.locks else 64  # backward branches before other lanes get a turn
+    def __init__(self, kernel: Kernel, threads: Threads) -> None:
+        self.steps, self.threads = kernel.steps, threads
+        self.patience = 2 if kernel.locks else 64  # backward branches before other lanes get a turn
         self.loops = 0
-        self.living = threads.count
+        self.live, self.living = np.ones(threads.all.size, bool), threads.all.size
         self.ready: Groups = {0: threads.all}
         self.yielded: Groups = {}
         self.meeting: Groups = {}
@@ -93,7 +88,7 @@ class _Batch:
 
     def _branch(self, position: int, target: int, lanes: Array) -> None:
         if target == EXIT:
-            self.threads.live[lanes] = False
+            self.live[lanes] = False
             self.living -= lanes.size
             return
         self.loops += target <= position
@@ -105,7 +100,7 @@ class _Batch:
     def _complete(self, position: int) -> Array:
         """For each lane that waits at this step, have all that it waits for arrived, or ended?"""
         threads, step, lanes = self.threads, self.steps[position], self.meeting[position]
-        absent = threads.live.copy()
+        absent = self.live.copy()
         for other, others in self.meeting.items():
             if other == position or self.steps[other].meeting == step.meeting != "exchange":
                 absent[others] = False

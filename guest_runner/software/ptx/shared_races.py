@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..memory import Array
-from ..stream_races import READ, UPDATE, WRITE
+from ..streams import READ, UPDATE, WRITE
 
 NOBODY, SEVERAL = -1, -2
 MAX_UNMARKED = 128
@@ -40,6 +40,10 @@ class SharedWatch:
             else:
                 self._mark(kind, lanes, start)
         return None
+
+    def was_read(self, offsets: Array) -> bool:
+        self._mark_reads()
+        return READ in self.marks and bool((self.marks[READ][offsets // self.cell] != NOBODY).any())
 
     def barrier(self, blocks: Array | None) -> None:
         """Forgets what the given blocks did; None is all of them."""
