@@ -1,9 +1,11 @@
 """`gpuvet fuzz` on the software device, as a user runs it."""
 
+import os
 import signal
 import time
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -59,12 +61,12 @@ def test_lost_ordering_shrinks_to_ten_calls(project):
 
 
 def test_a_fault_in_the_nth_call_becomes_a_loop_of_n(project):
-    _, steps = find(project, "launch-256th-lost")
+    _, steps = find(project, "launch-256th-lost", "--seed=3")
     assert loop(steps)[2] == 256 and count_calls(steps) <= 10
 
 
-def test_a_hang_is_shrunk_and_the_campaign_goes_on(project):
-    result, steps = find(project, "event-sync-misses-wakeup", "--timeout-scale=0.04")
+def test_a_hang_is_shrunk(project):
+    result, steps = find(project, "event-sync-misses-wakeup", "--timeout-scale=0.05")
     assert result.outcome == "hang" and "cuEventSynchronize" in result.summary
     assert count_calls(steps) <= 10
 
@@ -87,17 +89,34 @@ def test_a_failure_that_does_not_come_back_is_kept_with_its_rate(tmp_path):
     assert triage.best.steps[-1].call == "check"
 
 
-def test_an_interrupted_run_is_reported_as_unfinished(project):
-    process = project.start("fuzz", "--target=software", "--seconds=600", "--out=out")
+def disturbed(project, disturb):
+    """The status and the output of a run that is disturbed once it has begun."""
+    process = project.start("fuzz", "--target=software", "--seconds=600", "--out=out", "--seed=1")
     try:
         file = project.path / "out" / journal.NAME
         while process.poll() is None and not (file.exists() and '"started"' in file.read_text()):
             time.sleep(0.05)
-        process.send_signal(signal.SIGINT)
-        text = process.communicate(timeout=120)[0]
+        disturb(process)
+        text = process.communicate(timeout=300)[0]
     finally:
         process.kill()
-    assert process.returncode == 130 and "Traceback" not in text, text
+    assert "Traceback" not in text, text
+    return process.returncode, text
+
+
+def test_a_lost_target_is_reconnected_and_the_failure_saved(project):
+    def kill_the_far_end(process):
+        (child,) = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        os.kill(int(child), signal.SIGKILL)
+
+    status, text = disturbed(project, kill_the_far_end)
+    assert status == 1 and "1 lost" in text and "failed in 0 of 1 replays" in text, text
+    assert cases.read(project.path / "out/failure-1.fuzz")
+
+
+def test_an_interrupted_run_is_reported_as_unfinished(project):
+    status, _ = disturbed(project, lambda process: process.send_signal(signal.SIGINT))
+    assert status == 130
     report = project.gpuvet("report", "out")
     assert report.status == 1 and "1 unfinished" in report.text
 

@@ -103,7 +103,7 @@ def edited(seed, features):
     steps = generate(seed, features, (300, 70))
     steps = steps[: max(index for index, step in enumerate(steps) if step.call == "check") + 1]
     yield from draw.sample([loop for loop in loops(steps) if count_calls(loop)], 3)
-    yield edits.mend(edits.stalled(steps))
+    yield next(edits.stalled(steps))
     for _ in range(12):
         thinned = [step for step in steps if edits.makes(step) or draw.random() < 0.9]
         mended = edits.mend(draw.choice([*draw.choice(EDITS)(thinned), thinned]))

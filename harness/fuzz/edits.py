@@ -181,11 +181,11 @@ def numbers(steps: Steps) -> Iterator[tuple[int, str]]:
             yield from ((index, name) for name in _NUMBERS if name in CALLS[step.call].fields)
 
 
-def stalled(steps: Steps) -> Steps:
-    """With the last few writers held back, for a failure that needed one of them to be slow."""
-    late = writers(steps)[:12]
-    held = [[Step("stall", stream=step.stream)] * (index in late) + [step] for index, step in enumerate(steps)]
-    return [step for pair in held for step in pair]
+def stalled(steps: Steps) -> Iterator[Steps]:
+    """With one step held back, for a failure that needed it to be slow. Two stalls could cancel out."""
+    latest = [index for index, step in enumerate(steps) if CALLS[step.call].kind in (*WORK, "replay")][:-9:-1]
+    for index in dict.fromkeys([*writers(steps)[:6], *latest]):
+        yield mend([*steps[:index], Step("stall", stream=steps[index].stream), *steps[index:]])
 
 
 def writers(steps: Steps) -> list[int]:

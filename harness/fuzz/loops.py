@@ -19,7 +19,8 @@ def loops(steps: Steps) -> Iterator[Steps]:
         step, repeat = steps[place], Step("repeat", value=len(places) + _SPARE_ROUNDS)
         made = _made_for(step, steps[:place])
         if name == "cuLaunchKernel":
-            yield _launches(repeat)
+            yield _launches(repeat, 1)
+            yield _launches(repeat._replace(value=repeat.value // 2), 2)  # two keys show launches that change places
         elif CALLS[step.call].kind in WORK:
             if repeat.value <= MAX_CHECKS // 4:
                 yield mend(_checked_each_time(made, repeat, step))
@@ -37,10 +38,16 @@ def _made_for(step: Step, before: Steps) -> Steps:
     return [maker._replace(stream=0) if maker.dst else maker for maker in made]
 
 
-def _launches(repeat: Step) -> Steps:
+def _launches(repeat: Step, keys: int) -> Steps:
     """One check is enough, since every `stir` builds on the one before."""
     setup = [Step("cuMemAlloc", 1, size=4), Step("cuMemsetD8", 1, size=4, value=1)]
-    return [*setup, repeat, Step("stir", 1, size=4, block=4), _END, *look(setup, 1, 0)]
+    return [
+        *setup,
+        repeat,
+        *(Step("stir", 1, size=4, value=key, block=4) for key in range(keys)),
+        _END,
+        *look(setup, 1, 0),
+    ]
 
 
 def _checked_each_time(made: Steps, repeat: Step, step: Step) -> Steps:

@@ -3,6 +3,7 @@
 import itertools
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,9 +18,10 @@ from gpuvet.runner import Runner
 
 REPLAYS = 3
 _SHORT = 25  # steps; what stays longer may be waiting for the Nth call
+_HANDFUL = 10  # calls
 _SHOWN_BYTES = 16
 _NOTHING = cases.case("fuzz/nothing", [Step("cuCtxSynchronize")])
-_NUMBER = re.compile(r"(?:^step|#)(\d+)")  # as the model names a check, and the executor a call
+_NUMBER = re.compile(r"(?:^step|\bcu[\w<>]+#)(\d+)")  # as the model names a check, and the executor a call
 
 
 class Unusable(Exception):
@@ -40,8 +42,9 @@ class Finding:
 
 def up_to_failure(steps: Steps, result: Result, earlier: int = 0) -> Steps:
     """Ends at the step that failed, with no check but that one. The result numbers the steps after `earlier`."""
-    if not (found := _NUMBER.search(result.summary)):
-        return steps
+    found = _NUMBER.search(result.summary)
+    if not found or result.outcome == "lost":  # a target may die some calls after the last that was heard of
+        return [step for step in steps[:earlier] if step.call != "check"] + steps[earlier:]
     end = earlier + int(found[1])
     start, stop, rounds = loop(steps)
     if start < stop:
@@ -88,8 +91,7 @@ class Triage:
         whole = self.best.steps
         if self._adopt(self._alone) and self.best.steady:
             return True
-        if self._outcome == "wrong":
-            self._adopt(edits.mend(edits.stalled(self._alone)))
+        self._steady(self._alone)
         if not self.best.failures:
             self.best = self._replay(
                 whole, 2 * self._replays if self._outcome == "wrong" else self._replays, early=True
@@ -117,13 +119,28 @@ class Triage:
         """In one process, which is quick, but of no use if the fault depends on what the process did before."""
         if len(self.best.steps) > 5000:
             return False
-        warm = self._fails_warm(self.best.steps)
-        shrunk = Shrinker(self.best.steps, self._fails_warm, self._deadline).run() if warm else []
+        shrunk = Steps()
+        for start in itertools.chain([self.best.steps], self._stalled(self.best.steps)):
+            if self._fails_warm(start):
+                shrunk = Shrinker(start, self._fails_warm, self._deadline).run()
+                break
+        if _HANDFUL < count_calls(shrunk) < 200:  # some of them may only be there to take time
+            for start in itertools.islice(filter(self._fails_warm, self._stalled(shrunk)), 2):
+                shrunk = min(shrunk, Shrinker(start, self._fails_warm, self._deadline).run(), key=edits.cost)
         self._run(_NOTHING)  # ends the process of the trials
-        adopted = warm and self._adopt(shrunk)
-        if warm and self._outcome == "wrong" and not (adopted and self.best.steady):
-            self._adopt(edits.mend(edits.stalled(shrunk)))
+        adopted = bool(shrunk) and self._adopt(shrunk)
+        if shrunk and not (adopted and self.best.steady):
+            return self._steady(shrunk) or adopted
         return adopted
+
+    def _stalled(self, steps: Steps) -> Iterator[Steps]:
+        variants = edits.stalled(steps) if self._outcome == "wrong" else ()
+        return itertools.takewhile(lambda _: self._has_time(), variants)
+
+    def _steady(self, steps: Steps) -> bool:
+        """Looks for the stall that makes a failure of ordering show every time."""
+        failing = (other for other in itertools.islice(self._stalled(steps), 6) if self._replay(other, 1).failures)
+        return any(self._adopt(other) and self.best.steady for other in failing)
 
     def _loop(self, most: int | None) -> bool:
         for steps in filter(count_calls, itertools.islice(loops(self.best.steps), most)):
