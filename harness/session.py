@@ -145,7 +145,7 @@ class Session:
             if judgement.outcome == "pass":
                 judgement = self.finish(process)
             machine.kill(process)
-        except (Broken, Lost) as error:
+        except (Broken, Lost, OSError) as error:
             self.disconnect()
             return str(error)
         return None if judgement.outcome == "pass" else judgement.summary
