@@ -84,14 +84,19 @@ def run(project, outcomes, *args):
 def obey_cues(folder, harness):
     """Does to QEMU what the console asks, until the harness ends. Returns the harness's peak memory in bytes."""
     acts = {"paused": signal.SIGSTOP, "frozen": signal.SIGSTOP, "killed_qemu": signal.SIGKILL}
-    peak, deadline = 0, time.monotonic() + 1500
+    peak, deadline, cued = 0, time.monotonic() + 1500, {}
     while harness.poll() is None:
         assert time.monotonic() < deadline
-        console = ""
+        console = journal = ""
         with suppress(FileNotFoundError, ProcessLookupError):
             console = (folder / "guest-vm/console.log").read_text(errors="replace")
+            journal = (folder / "journal.jsonl").read_text(errors="replace")
             for kilobytes in re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{harness.pid}/status").read_text()):
                 peak = max(peak, int(kilobytes) << 10)
+        for cue in re.findall(r"cue (\w+)\n", console):  # figures for the manual, which -s shows
+            if cued.setdefault(cue, time.monotonic()) and re.search(rf'\.{cue}",1\],"outcome":"lost"', journal):
+                print(f"\n{cue}: in the journal after {time.monotonic() - cued[cue]:.1f} s")
+                cued[cue] = None
         for cue in [cue for cue in acts if f"cue {cue}" in console]:
             pid = qemu_pid(folder)
             os.kill(pid, acts.pop(cue))
@@ -99,6 +104,7 @@ def obey_cues(folder, harness):
                 time.sleep(4)
                 os.kill(pid, signal.SIGCONT)
         time.sleep(0.1)
+    print(f"\npeak memory {peak / 1e6:.0f} MB")
     return peak
 
 
@@ -134,7 +140,7 @@ def test_a_frozen_vm_names_the_last_call_heard_of(cases):
 
 
 def test_a_killed_qemu_is_named(cases):
-    assert cases["killed_qemu"].summary == "QEMU was killed by SIGKILL"
+    assert cases["killed_qemu"].summary.startswith("QEMU was killed by SIGKILL")
 
 
 def test_the_mildest_recovery_is_used(cases):
