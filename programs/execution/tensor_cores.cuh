@@ -2,19 +2,17 @@
 #pragma once
 
 #if __CUDA_ARCH__ >= 750
-#include <mma.h>
-
-// 16 x 16 halves, by 16 x 16, into floats, through the WMMA API.
-extern "C" __global__ void product_wmma(float *c, const __half *a, const __half *b) {
-    using namespace nvcuda::wmma;
-    fragment<matrix_a, 16, 16, 16, __half, row_major> left;
-    fragment<matrix_b, 16, 16, 16, __half, col_major> right;
-    fragment<accumulator, 16, 16, 16, float> sum;
-    load_matrix_sync(left, a, 16);
-    load_matrix_sync(right, b, 16);
-    load_matrix_sync(sum, c, 16, mem_row_major);
-    mma_sync(sum, left, right, sum);
-    store_matrix_sync(c, sum, 16, mem_row_major);
+// 16 x 16 halves, by 16 x 16, into floats. These are the instructions behind mma.h, which not every install has whole.
+extern "C" __global__ void product_wmma(float *c, const u16 *a, const u16 *b) {
+    asm volatile("{ .reg .b32 a<8>, b<8>; .reg .f32 c<8>;\n"
+                 "wmma.load.a.sync.aligned.row.m16n16k16.f16 {a0,a1,a2,a3,a4,a5,a6,a7}, [%1], 16;\n"
+                 "wmma.load.b.sync.aligned.col.m16n16k16.f16 {b0,b1,b2,b3,b4,b5,b6,b7}, [%2], 16;\n"
+                 "wmma.load.c.sync.aligned.row.m16n16k16.f32 {c0,c1,c2,c3,c4,c5,c6,c7}, [%0], 16;\n"
+                 "wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32 {c0,c1,c2,c3,c4,c5,c6,c7},"
+                 " {a0,a1,a2,a3,a4,a5,a6,a7}, {b0,b1,b2,b3,b4,b5,b6,b7}, {c0,c1,c2,c3,c4,c5,c6,c7};\n"
+                 "wmma.store.d.sync.aligned.row.m16n16k16.f32 [%0], {c0,c1,c2,c3,c4,c5,c6,c7}, 16; }" ::"l"(c),
+                 "l"(a), "l"(b)
+                 : "memory");
 }
 
 // 16 x 8 halves, by 8 x 8, into floats. Fragments are laid out as the PTX manual gives them.
