@@ -59,6 +59,12 @@ def grid_x_in_16_bits(call: Call, *args: Any) -> Reply | None:
     return _changed(call, args, GRID_X, 65535) if 65535 < args[GRID_X] < 1 << 31 else None
 
 
+@fault("cuLaunchKernel", silent=False)
+def grid_loses_last_block(call: Call, *args: Any) -> Reply | None:
+    """A grid's width is passed as its last index, so one of several blocks never runs."""
+    return _changed(call, args, GRID_X, args[GRID_X] - 1) if 1 < args[GRID_X] < 1 << 31 else None
+
+
 @fault("cuLaunchKernel")
 def grid_z_ignored(call: Call, *args: Any) -> Reply | None:
     """The third dimension of a grid is not passed on."""
