@@ -51,6 +51,10 @@ def replays(data: Data, times: int) -> Iterator[Expected]:
     yield Expected("replayed", trail(int(data.bits("x", 1)[0]), [1, 2] * times)[-1:], times=times)
 
 
+def long_capture(data: Data, length: int) -> Iterator[Expected]:
+    yield Expected("replayed", trail(int(data.bits("x", 1)[0]), [1] * length)[-1:], length=length)
+
+
 def in_stream(data: Data) -> Iterator[Expected]:
     x = data.bits("x", N)
     for kind in STREAMS["all"]:

@@ -40,7 +40,7 @@ def entry_point(data: Data, entry: str) -> Iterator[Expected]:
         yield Expected("launched", x, entry=entry, stream=kind)
 
 
-def chain(data: Data, stream: str, launches: int) -> Iterator[Expected]:
+def chain(data: Data, launches: int, **_: str) -> Iterator[Expected]:
     yield Expected("after_each_launch", trail(word(data), range(launches)))
 
 

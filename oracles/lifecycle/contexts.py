@@ -7,6 +7,7 @@ from gpuvet.oracles.step import step
 
 N = 17_001  # words: odd, and more than 64 KiB
 THREAD_WORDS, THREAD_ROUNDS = 1001, 20
+LONG_WAITS = ("context", "stream", "event", "blocking_event", "download")
 NO_CONTEXT = "CUDA_ERROR_INVALID_CONTEXT"
 
 
@@ -41,6 +42,15 @@ def churn(data: Data, rounds: int) -> Iterator[Expected]:
         yield Expected("worked", step(data.bits("x", N), turn), turn=turn)
         yield Expected("memory_of_the_destroyed_context", "CUDA_ERROR_INVALID_VALUE", turn=turn)
     yield Expected("leak", "none")
+
+
+def turnover(data: Data, kind: str, made: int, live: int) -> Iterator[Expected]:
+    yield Expected("word_from_each", data.bits("words", made), kind=kind)
+
+
+def patient(data: Data, ms: int) -> Iterator[Expected]:
+    for wait in LONG_WAITS:
+        yield Expected("after_wait", step(data.bits("x", THREAD_WORDS), 1), wait=wait)
 
 
 def new_thread(data: Data) -> Iterator[Expected]:

@@ -1,1 +1,2 @@
+#include "octaves.cuh"
 #include "step.cuh"

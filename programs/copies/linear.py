@@ -9,11 +9,12 @@ from cuda.bindings import driver
 
 from gpuvet import Data, Gpu, program
 from gpuvet.oracles.copies import linear as oracle
-from gpuvet.oracles.copies import plans
+from gpuvet.oracles.copies import octaves, plans
 from gpuvet.oracles.copies.linear import N
 from gpuvet.oracles.copies.plans import Box, Copy
 from gpuvet.oracles.pattern import WINDOW, pattern
 from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, issuers
+from gpuvet.programs.copies.octaves import Sweep
 from gpuvet.programs.memory.kinds import Block, gated
 
 FORMS = ("sync", "async")
@@ -90,7 +91,7 @@ def fills(gpu: Gpu, data: Data, bits: int, target: str, sizes: str = "small", fo
     return check_fills(gpu, oracle.fill_sweep(data, bits, sizes), target, forms)
 
 
-@gated(oracle.many, _with(PLAIN[:1] + PINNED[1:] + PLAIN[2:], count=4200))
+@gated(oracle.many, _with(PLAIN[:1] + PINNED[1:] + PLAIN[2:], count=5100))
 @gated(oracle.many, _with(MAIN, count=66_000), level="full")
 def many(gpu: Gpu, data: Data, call: str, source: str, target: str, count: int) -> Iterator[Any]:
     """Of thousands of small copies in a row, at every pair of alignments, none is lost or misplaced."""
@@ -98,10 +99,36 @@ def many(gpu: Gpu, data: Data, call: str, source: str, target: str, count: int) 
 
 
 @program(oracle=oracle.many_fills, cases={"bits": WIDTHS, "count": [1100]})
+@program(oracle=oracle.many_fills, cases={"bits": [8, 32], "count": [4000]}, needs=["libcuda"])
 @program(oracle=oracle.many_fills, cases={"bits": WIDTHS, "count": [66_000]}, level="full")
 def many_fills(gpu: Gpu, data: Data, bits: int, count: int) -> Iterator[Any]:
     """Of a long row of small fills, none is lost or takes another's value."""
     return check_fills(gpu, oracle.fill_crowd(data, bits, count), "device", "both")
+
+
+def _sweeps(through: str, top: int, *calls: str) -> list[dict[str, Any]]:
+    return [{"call": call, "through": through, "top": top} for call in calls]
+
+
+SWEEPS = [
+    *_sweeps("pageable", 24, "cuMemcpyHtoD"),
+    *_sweeps("pinned", 27, "cuMemcpyHtoD"),
+    *_sweeps("registered", 25, "cuMemcpy"),
+    *_sweeps("pinned", 23, "cuMemcpy2D"),
+    *_sweeps("device", 28, "cuMemcpyDtoD", "cuMemsetD8", "cuMemsetD16", "cuMemsetD32"),
+]
+FULL_SWEEPS = [
+    *_sweeps("pageable", 28, "cuMemcpyHtoD", "cuMemcpy", "cuMemcpy2D"),
+    *_sweeps("device", 28, "cuMemcpy", "cuMemcpy2D", "cuMemsetD2D8", "cuMemsetD2D32"),
+]
+
+
+@gated(octaves.every_size, _sweeps("pageable", 14, "cuMemcpyHtoD") + _sweeps("device", 16, "cuMemsetD8"))
+@gated(octaves.every_size, SWEEPS, needs=["libcuda"])
+@gated(octaves.every_size, FULL_SWEEPS, needs=["libcuda"], level="full")
+def every_size(gpu: Gpu, data: Data, call: str, through: str, top: int) -> Iterator[Any]:
+    """In each octave of size up to 2^top, fills and copies there and back are whole, and in their stream's order."""
+    return Sweep(gpu, data, call, through, top).run()
 
 
 @gated(oracle.copies_in_order, _cross([{}], (*FORMS, "ptsz")), needs=["unified_addressing", "mapped_host"])

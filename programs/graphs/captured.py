@@ -101,7 +101,7 @@ def forks(gpu: Gpu, data: Data, streams: int) -> Iterator[Any]:
         yield gpu.download(x)
 
 
-@program(oracle=oracle.replays, cases={"times": [4200]}, needs=GRAPHS)
+@program(oracle=oracle.replays, cases={"times": [5100]}, needs=GRAPHS)
 @program(oracle=oracle.replays, cases={"times": [66_000]}, needs=GRAPHS, level="full")
 def replays(gpu: Gpu, data: Data, times: int) -> Iterator[Any]:
     """Thousands of launches of one graph each run once, and are timed."""
@@ -116,6 +116,19 @@ def replays(gpu: Gpu, data: Data, times: int) -> Iterator[Any]:
         samples.append(1e6 * (time.perf_counter() - start) / oracle.TIMED)
     lane.sync()
     gpu.metric("graph_launch", samples[1:], "us")  # the first is the warm-up
+    yield gpu.download(x)
+
+
+@program(oracle=oracle.long_capture, cases={"length": [1100]}, needs=GRAPHS)
+def long_capture(gpu: Gpu, data: Data, length: int) -> Iterator[Any]:
+    """No launch of a long capture is lost or repeated."""
+    lane, x = Lane(gpu), gpu.upload(data.bits("x", 1))
+    gpu.sync()
+    _begin(lane)
+    launch = lane.stepper(x, 1)
+    for _ in range(length):
+        launch()
+    replay(lane, instantiate(gpu, _end(lane)))
     yield gpu.download(x)
 
 

@@ -39,15 +39,20 @@ def attempt(
     elif call == "cooperative":
         status = lane.code.cuLaunchCooperativeKernel(kernel.handle, *grid, *block, shared, lane.stream, given[0])
     else:
-        config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = grid
-        config.blockDimX, config.blockDimY, config.blockDimZ = block
-        config.sharedMemBytes, config.hStream = shared, lane.stream
+        config = configuration(lane, grid, block, shared)
         if attributes := _attributes(lane, variant, cluster):
             config.attrs, config.numAttrs = attributes, len(attributes)
         status = lane.code.cuLaunchKernelEx(config, kernel.handle, *given)
     packed[:] = 0  # the driver must have taken its own copy
     return status
+
+
+def configuration(lane: Lane, grid: Three, block: Three, shared: int = 0) -> Any:
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = block
+    config.sharedMemBytes, config.hStream = shared, lane.stream
+    return config
 
 
 def launch(lane: Lane, entry: str, kernel: Kernel, *args: Any, **options: Any) -> None:

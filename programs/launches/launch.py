@@ -42,26 +42,30 @@ def entry_point(gpu: Gpu, data: Data, entry: str) -> Iterator[Any]:
 @program(oracle=oracle.chain, cases=[{"stream": "non_blocking", "launches": 300}, {"stream": "null", "launches": 4200}])
 @program(oracle=oracle.chain, cases={"stream": ["non_blocking"], "launches": [66_000]}, needs=_REAL)
 @program(oracle=oracle.chain, cases={"stream": ["null"], "launches": [1_100_000]}, needs=_REAL, level="full")
-def chain(gpu: Gpu, data: Data, stream: str, launches: int) -> Iterator[Any]:
+@program(oracle=oracle.chain, cases={"stream": ["non_blocking"], "launches": [5100], "entry": ["ex"]}, needs=_REAL)
+def chain(gpu: Gpu, data: Data, stream: str, launches: int, entry: str = "kernel") -> Iterator[Any]:
     """Launches that do not commute, with no wait among them; the first wrong element is the launch that broke."""
     lane, state, log = Lane(gpu, stream), gpu.upload(np.array([word(data)], np.uint32)), gpu.alloc(launches)
     values = np.array([state.ptr, log.ptr, 0], np.uint64)
     table = np.array([values[at:].ctypes.data for at in range(3)], np.uint64)
-    call = (gpu.kernels.link.handle, *ONE, *ONE, 0, lane.stream, table.ctypes.data, 0)
+    call: tuple[Any, ...]
+    name, call = "cuLaunchKernel", (gpu.kernels.link.handle, *ONE, *ONE, 0, lane.stream, table.ctypes.data, 0)
+    if entry == "ex":
+        name, call = "cuLaunchKernelEx", (entries.configuration(lane, ONE, ONE), call[0], *call[-2:])
 
     # Recording each of these calls would take longer than making it, so they are recorded by the batch.
     def launch_all(batch: range) -> None:
-        launch = gpu.door.backend.cuLaunchKernel
+        launch = getattr(gpu.door.backend, name)
         for index in batch:
             values[2] = index
             if status := int(launch(*call)[0]):
-                raise CallFailed(f"cuLaunchKernel<link> returned {error_name(status)} for launch {index}")
+                raise CallFailed(f"{name}<link> returned {error_name(status)} for launch {index}")
 
     gpu.sync()
     gpu.stall(lane.stream, calls=100)  # so that the queue fills
     for first in range(0, launches, 256):
         batch = range(first, min(first + 256, launches))
-        text = f"cuLaunchKernel<link>(launches {first} to {batch[-1]})"
+        text = f"{name}<link>(launches {first} to {batch[-1]})"
         gpu.door.recorded(text, functools.partial(launch_all, batch))
     lane.sync()
     yield gpu.download(log)

@@ -1,4 +1,4 @@
-"""The context stack, a second context, context churn, and threads."""
+"""The context stack, a second context, the churn of contexts and of what they hold, and threads."""
 
 import threading
 import time
@@ -16,7 +16,9 @@ from gpuvet.oracles.lifecycle import contexts as oracle
 from gpuvet.oracles.lifecycle.contexts import THREAD_ROUNDS, THREAD_WORDS, N
 from gpuvet.programs.errors.faulting import provoke
 from gpuvet.programs.leaks import leak
+from gpuvet.programs.lifecycle.turnover import write_through
 from gpuvet.programs.lifecycle.work import create_context, get, put, stepped
+from gpuvet.programs.ordering.lanes import PINNED, Lane, pinned_copy, waiter
 
 _OWNER = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
 _LEFT_BEHIND = 32 << 20
@@ -138,6 +140,16 @@ def churn(gpu: Gpu, data: Data, rounds: int) -> Iterator[Any]:
     yield leak(gpu, cycle) if losses > rounds // 2 else "none"
 
 
+@program(oracle=oracle.turnover, cases={"kind": ["stream"], "made": [1100], "live": [4]}, needs=["libcuda"])
+@program(oracle=oracle.turnover, cases={"kind": ["pinned"], "made": [1100], "live": [270]})
+@program(oracle=oracle.turnover, cases={"kind": ["registered"], "made": [130], "live": [70]}, needs=["host_register"])
+@program(oracle=oracle.turnover, cases={"kind": ["graph"], "made": [300], "live": [70]}, needs=["graphs"])
+@program(oracle=oracle.turnover, cases={"kind": ["event"], "made": [5100], "live": [4200]}, level="full")
+def turnover(gpu: Gpu, data: Data, kind: str, made: int, live: int) -> Iterator[Any]:
+    """Streams, host buffers, graphs and events come and go by the hundred, and each one works."""
+    yield write_through(gpu, kind, data.bits("words", made), live)
+
+
 @program(oracle=oracle.new_thread)
 def new_thread(gpu: Gpu, data: Data) -> Iterator[Any]:
     """The current context belongs to the thread: a new one has none, and cannot change ours."""
@@ -188,6 +200,22 @@ def crowd(gpu: Gpu, data: Data, threads: int, stream: str) -> Iterator[Any]:
         return result
 
     yield from _in_threads(gpu.context, gpu, *(partial(chain, index) for index in range(threads)))
+
+
+@program(oracle=oracle.patient, cases={"ms": [110]}, needs=[*PINNED, "libcuda"])
+@program(oracle=oracle.patient, cases={"ms": [1200]}, needs=[*PINNED, "libcuda"], level="full")
+def patient(gpu: Gpu, data: Data, ms: int) -> Iterator[Any]:
+    """No wait gives up on a long kernel; each has a thread of its own, so that one kernel serves them all."""
+    lane, x, other = Lane(gpu, "blocking"), pinned_copy(gpu, data.bits("x", THREAD_WORDS)), gpu.alloc(1)
+    waits = [partial(gpu.download, other) if wait == "download" else waiter(lane, wait) for wait in oracle.LONG_WAITS]
+
+    def after(wait: Callable[[], object]) -> Array:
+        wait()
+        return x.copy()
+
+    gpu.kernels.gpuvet_stall.grid(1, 1, stream=lane.stream)(ms * 1_000_000)
+    gpu.kernels.step.cover(x.size, stream=lane.stream)(x, x, 1, x.size)
+    yield from _in_threads(gpu.context, gpu, *(partial(after, wait) for wait in waits))
 
 
 @program(oracle=oracle.fault, cases={"kind": ["assert"], "seen_by": ["cuStreamQuery"]}, faults=True)

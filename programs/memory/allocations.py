@@ -51,7 +51,7 @@ def _take(gpu: Gpu, kind: str, nbytes: int) -> Callable[[], object]:
 
 
 @gated(oracle.accounting, _kinds("device", "pitched", "pool", "own_pool", "virtual", "array", mib=64))
-@gated(oracle.accounting, _kinds("device", mib=4100))
+@gated(oracle.accounting, _kinds("device", "pool", mib=4100))
 def accounting(gpu: Gpu, data: Data, kind: str, mib: int) -> Iterator[Any]:
     """Free memory falls by about the size of an allocation, and comes back when it is freed."""
     gpu.require_memory(mib << 20)
@@ -88,7 +88,7 @@ def sizes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
         yield np.concatenate([end.read() for end in parts])
 
 
-@program(oracle=oracle.crowd, cases={"count": [2100]})
+@program(oracle=oracle.crowd, cases={"count": [5100]})
 @program(oracle=oracle.crowd, cases={"count": [66_000]}, level="full")
 def crowd(gpu: Gpu, data: Data, count: int) -> Iterator[Any]:
     """Thousands of allocations that are live at once lie apart; the driver knows each until it is freed."""

@@ -92,7 +92,7 @@ def two_streams(gpu: Gpu, data: Data, reuse: str, ordered: bool) -> Iterator[Any
     yield gpu.download(second)
 
 
-@program(oracle=oracle.churn, cases={"count": [1100]}, needs=POOLS)
+@program(oracle=oracle.churn, cases={"count": [2100]}, needs=POOLS)
 @program(oracle=oracle.churn, cases={"count": [66_000]}, needs=POOLS, level="full")
 def churn(gpu: Gpu, data: Data, count: int) -> Iterator[Any]:
     """Through a long run with no synchronisation, live allocations lie apart and keep their contents."""

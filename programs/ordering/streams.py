@@ -92,7 +92,7 @@ def _queue(lane: Lane, work: str, x: Any, other: Any, host: Any) -> None:
 @program(oracle=oracle.relay, cases=[{"streams": 3, "events": 70, "hops": 330}], needs=PINNED)
 @program(
     oracle=oracle.relay,
-    cases=[{"streams": 2, "events": 1, "hops": 4200}, {"streams": 260, "events": 1100, "hops": 1100}],
+    cases=[{"streams": 2, "events": 1, "hops": 5100}, {"streams": 260, "events": 1100, "hops": 1100}],
     needs=_HARDWARE,
 )
 @program(
@@ -167,7 +167,7 @@ def properties(gpu: Gpu, data: Data) -> Iterator[Any]:
 
 
 @program(oracle=oracle.calls_in_order, cases={"how": ["host_function"], "calls": [300]})
-@program(oracle=oracle.calls_in_order, cases={"how": ["host_function"], "calls": [4200]}, needs=_HARDWARE)
+@program(oracle=oracle.calls_in_order, cases={"how": ["host_function"], "calls": [5100]}, needs=_HARDWARE)
 @program(oracle=oracle.calls_in_order, cases={"how": ["callback"], "calls": [1100]}, needs=_HARDWARE)
 @program(oracle=oracle.calls_in_order, cases={"how": ["callback"], "calls": [4200]}, needs=_HARDWARE, level="full")
 def calls_in_order(gpu: Gpu, data: Data, how: str, calls: int) -> Iterator[Any]:

@@ -69,12 +69,13 @@ def last_work(gpu: Gpu, data: Data, work: str) -> Iterator[Any]:
 
 
 @program(oracle=oracle.repeated, cases={"wait": oracle.WAITS, "rounds": [70]}, needs=PINNED)
-@program(oracle=oracle.repeated, cases={"wait": ["context", "stream", "event"], "rounds": [4200]}, needs=_HARDWARE)
+@program(oracle=oracle.repeated, cases={"wait": ["context", "stream", "event"], "rounds": [5100]}, needs=_HARDWARE)
 @program(oracle=oracle.repeated, cases={"wait": oracle.WAITS, "rounds": [66_000]}, needs=_HARDWARE, level="full")
 def repeated(gpu: Gpu, data: Data, wait: str, rounds: int) -> Iterator[Any]:
     """Not one of many waits in a row returns early; the index of a wrong element is the round."""
     lane, x, seen = Lane(gpu), pinned_copy(gpu, np.array([word(data)], np.uint32)), poisoned(rounds, np.uint32)
-    launch, done = lane.stepper(x, 1, short_delay(gpu)), waiter(lane, wait)
+    calls = 2 if "event" in wait else 1  # an event is recorded, then awaited
+    launch, done = lane.stepper(x, 1, calls * short_delay(gpu)), waiter(lane, wait)
     for index in range(rounds):
         launch()
         done()
