@@ -101,3 +101,16 @@ def copy_3d_packs_slices(call: Call, copy: Any, *stream: Any) -> Reply | None:
     if not copy or copy.Depth < 2 or copy.dstHeight <= copy.Height + copy.dstY:
         return None
     return call.instead(altered(copy, dstHeight=copy.Height + copy.dstY), *stream)
+
+
+@fault("cuMemcpyHtoDAsync", needs="libcuda")
+def upload_size_class_is_short(call: Call, dst: Any, src: Any, size: int, stream: Any) -> Reply | None:
+    """Asynchronous uploads between 8 and 16 MiB have a path of their own, which loses the last byte."""
+    return call.instead(dst, src, size - 1, stream) if 8 * MIB < size < 16 * MIB else None
+
+
+@fault("cuMemcpyDtoDAsync", needs="libcuda")
+def large_device_copy_leaves_stream(call: Call, dst: Any, src: Any, size: int, stream: Any) -> Reply | None:
+    """A copy of more than 1 MiB within the device goes to the default stream, whichever it was given."""
+    misrouted = size > MIB and number(stream) in call.ledger.non_blocking and not call.ledger.capturing
+    return call.instead(dst, src, size, 0) if misrouted else None

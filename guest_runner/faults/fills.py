@@ -55,3 +55,9 @@ def fill_32_async_on_default_stream(call: Call, dst: Any, value: int, count: int
     """An asynchronous 32-bit fill goes to the default stream, whichever it was given."""
     non_blocking = number(stream) in call.ledger.non_blocking
     return call.instead(dst, value, count, 0) if count and non_blocking and not call.ledger.capturing else None
+
+
+@fault("cuMemsetD8Async")
+def large_zero_fill_skipped(call: Call, dst: Any, value: int, count: int, stream: Any) -> Reply | None:
+    """An asynchronous fill of 64 KiB or more with zero is skipped, as if the memory were fresh."""
+    return call.succeed() if value == 0 and count >= 1 << 16 else None

@@ -141,3 +141,10 @@ def memory_unmapped_under_kernel(call: Call, *args: Any) -> Reply | None:
     call.reply()
     real.cuMemsetD32(newest.base, word.value, 1)
     return None
+
+
+@fault("cuMemHostAlloc cuMemAllocHost", silent=False, history=True)
+def pinned_table_fills_up(call: Call, size: int, *flags: Any) -> Reply | None:
+    """A table has room for 256 live pinned allocations, and the next is refused."""
+    live = sum(block.kind == "pinned" for block in call.ledger.blocks.values())
+    return call.refuse("OUT_OF_MEMORY", 1) if live >= 256 else None
