@@ -7,14 +7,17 @@ import select
 import signal
 import socket
 import sys
+import time
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy.random  # noqa: F401  (numpy loads it on first use, which would be once a process)
 
 from gpuvet.guest_runner import worker
-from gpuvet.guest_runner.linux import die_with_parent
+from gpuvet.guest_runner.linux import adopt_orphans, die_with_parent
 from gpuvet.guest_runner.supervisor.wire import CANNOT_START
 
 
@@ -29,6 +32,7 @@ def main(fd: int) -> None:
     def tell(**news: int) -> None:
         supervisor.send(json.dumps(news).encode())
 
+    adopt_orphans()  # or one that starts a session of its own would outlive the run
     try:
         tell()
         while True:
@@ -38,7 +42,8 @@ def main(fd: int) -> None:
                 while children and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
                     _kill(ended.si_pid)  # whatever it started, while its pid cannot yet be reused
                     status = os.waitstatus_to_exitcode(os.waitpid(ended.si_pid, 0)[1])
-                    tell(child=children.pop(ended.si_pid), status=status)
+                    if ended.si_pid in children:
+                        tell(child=children.pop(ended.si_pid), status=status)
             if supervisor in ready:
                 packet, fds, _, _ = socket.recv_fds(supervisor, 1 << 18, 4)
                 if not packet:
@@ -60,8 +65,22 @@ def main(fd: int) -> None:
     except ConnectionError:
         return
     finally:
-        for pid in children:
+        _kill_all(children)
+
+
+def _kill_all(children: Iterable[int]) -> None:
+    """Round after round, since each death hands us that process's own children."""
+    killed: set[int] = set()
+    found = set(children)
+    while True:
+        with suppress(OSError):
+            found |= set(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()))
+        if found <= killed:
+            return
+        for pid in found - killed:
             _kill(pid)
+        killed |= found
+        time.sleep(0.02)
 
 
 def _kill(pid: int) -> None:

@@ -62,8 +62,7 @@ class Arguments:
         for index, raw in enumerate(self._values):
             if len(raw) != params[index].size:
                 raise TypeError(f"argument {index + 1} of {kernel} has {params[index].size} bytes, not {len(raw)}")
-        self._pointers: Any = (ctypes.c_char_p * len(params))()
-        self._pointers[:] = self._values
+        self._pointers = (ctypes.c_char_p * len(params))(*self._values)
         self.address = ctypes.addressof(self._pointers) if params else 0
 
 

@@ -17,6 +17,7 @@ _ESSENTIAL = ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR")
 def probe(device: Device, tell: Callable[..., None], attributes: list[str]) -> None:
     """Tells each fact as soon as it is known, so that a crash in the next call does not lose it."""
     tell(numpy=np.__version__, bindings=bindings.__version__)
+    _check_preloads()
     if device.which != "software":
         try:
             library = device.door.load_library()
@@ -46,6 +47,15 @@ def probe(device: Device, tell: Callable[..., None], attributes: list[str]) -> N
 def check_health(device: Device) -> None:
     device.enter()
     device.cu.cuCtxSynchronize()
+
+
+def _check_preloads() -> None:
+    """The loader only warns of one that it cannot load, and the run would then validate the driver beneath it."""
+    for name in os.environ.get("LD_PRELOAD", "").replace(":", " ").split():
+        try:
+            ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
+        except OSError:
+            raise NotSetUp(f"{name}, which LD_PRELOAD names, did not load") from None
 
 
 def _loaded_path(library: ctypes.CDLL) -> str:

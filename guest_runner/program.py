@@ -33,6 +33,7 @@ class Spec:
     context: bool
     fresh: bool
     faults: bool
+    declared_in: str  # a module's name
 
 
 def program(
@@ -70,8 +71,9 @@ def program(
     for key, value in (item for params in cases for item in params.items()):
         if type(value) not in (int, bool, float, str) or not re.fullmatch(r"[\w.+-]+", str(value), re.ASCII):
             raise ValueError(f"{key}={value!r} cannot go in a case id: use a number, or letters, digits and _.+-")
+    caller = sys._getframe(1).f_globals["__name__"]
     listed = [dict(params) for params in cases]
-    spec = Spec(oracle, listed, level, tuple(needs), tuple(after), timeout, context, fresh, faults)
+    spec = Spec(oracle, listed, level, tuple(needs), tuple(after), timeout, context, fresh, faults, caller)
 
     def mark(function: Run) -> Run:
         vars(function).setdefault("gpuvet_specs", []).insert(0, spec)
@@ -82,9 +84,10 @@ def program(
 
 def specs(module: ModuleType) -> Iterator[tuple[str, int, Spec]]:
     """(function's name, which of its decorators, spec), in the file's order."""
-    for name, value in vars(module).items():
-        if getattr(value, "__module__", None) == module.__name__:
-            for index, spec in enumerate(getattr(value, "gpuvet_specs", ())):
+    last_names = {id(value): (name, value) for name, value in vars(module).items()}
+    for name, value in last_names.values():
+        for index, spec in enumerate(getattr(value, "gpuvet_specs", ())):
+            if module.__name__ in (value.__module__, spec.declared_in):  # not another file's, merely imported
                 yield name, index, spec
 
 

@@ -53,18 +53,25 @@ def apply(baseline: Baseline, result: Result) -> None:
     result.verdict = judge(result.outcome, result.baseline)
 
 
-def unknown(baseline: Baseline, cases: set[str]) -> list[str]:
-    return [entry for entry in baseline if (case := entry.partition("@")[0]) not in cases and case != PROBE]
+def unknown(baseline: Baseline, cases: set[str], targets: set[str]) -> list[str]:
+    def known(case: str, _: str, target: str) -> bool:
+        return (case in cases or case == PROBE) and (not target or bool({target, target.partition(":")[0]} & targets))
+
+    return [entry for entry in baseline if not known(*entry.partition("@"))]
 
 
-def text(results: Iterable[Result]) -> str:
-    """A case that ended in more than one way, or was listed as a flake when it ran, is a flake."""
+def text(results: Iterable[Result], earlier: Baseline) -> str:
+    """Entries of `earlier` that the results do not judge stay. A case that ended in several ways is a flake."""
     seen: dict[str, dict[str, set[str]]] = {}
     for result in results:
         if result.outcome in (*DRIVER_FAULTS, "pass", "skip"):
             ways = seen.setdefault(result.key.case, {}).setdefault(result.key.target, set())
             ways.add(FLAKE if result.baseline == FLAKE else result.outcome if result.failed else "")
     lines = []
+    for entry, outcome in earlier.items():
+        case, _, target = entry.partition("@")
+        if case not in seen or (target and target not in seen[case]):
+            lines.append(f"{entry},{outcome}")
     for case, targets in seen.items():
         entries = {target: min(ways) if len(ways) == 1 else FLAKE for target, ways in targets.items()}
         same = len(set(entries.values())) == 1

@@ -16,7 +16,7 @@ from gpuvet.guest_runner.program import LEVELS, load, specs
 
 BUILT_IN = Path(programs.__path__[0]).resolve()
 _FIRST = ("bringup", "p2")
-_DECLARES = re.compile(rb"^\s*@(\w+\.)*program\b|=\s*(\w+\.)*program\(", re.MULTILINE)
+_DECLARES = re.compile(rb"^\s*@(\w+\.)*program\b|\bprogram\(|^from gpuvet import [^#\n]*\bprogram\b", re.MULTILINE)
 _HAS_MAIN = re.compile(rb"\bint\s+main\s*\(")
 
 
@@ -79,7 +79,7 @@ class Catalog:
     def _file(self, path: Path) -> list[Case]:
         if path not in self._loaded:
             self._loaded[path] = []
-            if path.suffix == ".py" and _DECLARES.search(_read(path)):
+            if path.suffix == ".py" and _DECLARES.search(text := _read(path)) and b"gpuvet" in text:
                 self._loaded[path] = list(_python(path, self._config.path.parent.resolve()))
             elif path.suffix == ".cu" and _HAS_MAIN.search(text := _read(path)):
                 self._loaded[path] = [_native(path, text)]

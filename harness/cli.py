@@ -114,7 +114,8 @@ def report(
     if html_file:
         write_text(html_file, html.render(summary))
     if baseline_file:
-        write_text(baseline_file, baseline.text(summary.results))
+        earlier = baseline.read(baseline_file) if baseline_file.is_file() else {}
+        write_text(baseline_file, baseline.text(summary.results, earlier))
     for target, facts in summary.facts.items():
         say("\n".join(text.describe(target, facts)))
     for result in summary.results:

@@ -33,7 +33,9 @@ class Nvrtc:
             raise Broken(f"NVRTC {self} is older than 12.9: {INSTALL_12}")
         self.architectures: list[int] = self._call("nvrtcGetSupportedArchs")
         headers = [pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl")]
-        self._toolkit = [Path(folder) for folder in headers if folder]
+        # A system toolkit's come last, for an environment whose wheels lack some, as PyTorch's lack crt/.
+        headers.append(os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/include")
+        self._toolkit = [Path(folder) for folder in dict.fromkeys(headers) if folder and Path(folder).is_dir()]
         # The API gives no patch number, so the files stand for the version.
         self._identity = [(str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in (self.library, *self._toolkit)]
         self._pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))

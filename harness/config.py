@@ -165,6 +165,10 @@ def load(path: Path | None) -> Config:
         if kind == "qemu":
             table.setdefault("cwd", ".")
         target = config.targets[name] = _convert(table, KINDS[kind], path, f"[targets.{name}]")
+        here = f"cd {shlex.quote(str(config.path.parent))} || exit\n"
+        target.recover = target.recover and here + target.recover
+        for collector in target.collectors:
+            collector.command = here * (collector.on == "host") + collector.command
         if name == "local" and target.device == "software":
             raise UserError(f'{path}: [targets.local] cannot have device = "software"; give that target another name')
     for name, table in top.executables.items():

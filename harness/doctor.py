@@ -9,10 +9,11 @@ from pathlib import Path
 from gpuvet import config, nvcc
 from gpuvet.catalog import Catalog
 from gpuvet.compiler import nvrtc
-from gpuvet.devices import resolve_targets
+from gpuvet.devices import Counts, resolve_targets
 from gpuvet.errors import Broken
 from gpuvet.guest_runner.features import FEATURES
 from gpuvet.reports import text
+from gpuvet.result import Result
 from gpuvet.runner import LADDER, Runner
 from gpuvet.settings import Settings
 
@@ -21,7 +22,8 @@ Line = tuple[str, str]  # "ok", "note" or "FAIL", and what about
 
 def examine(file: config.Config, name: str, scale: float) -> Iterator[Line]:
     settings = Settings(timeout_scale=scale)
-    targets, catalog = resolve_targets(file, [name], settings), Catalog(file)
+    counts: Counts = {}
+    targets, catalog = resolve_targets(file, [name], settings, counts), Catalog(file)
     yield "ok", f"host: Python {platform.python_version()}, config {file.path if file.path.exists() else 'none'}"
     try:
         yield "ok", f"host: NVRTC {nvrtc()} at {nvrtc().library}"
@@ -34,6 +36,8 @@ def examine(file: config.Config, name: str, scale: float) -> Iterator[Line]:
                 yield "FAIL", f"host: {path} does not exist"
     for part, target in targets.items():
         with tempfile.TemporaryDirectory() as folder, closing(Runner(part, target, settings, Path(folder))) as runner:
+            if isinstance(failed := counts.get(part), Result):
+                runner.take_probe(failed)
             yield from ((state, f"{part}: {line}") for state, line in _target(runner, catalog))
 
 

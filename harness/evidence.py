@@ -13,6 +13,7 @@ from gpuvet.result import DRIVER_FAULTS, Result
 from gpuvet.session import Session
 
 _STACK_CLUTTER = re.compile(r'(?<=File ")[^"\n]*/trees/[0-9a-f]{32}/|^Extension modules: .*', re.MULTILINE)
+_WORST = ("crash", "hang", "lost")
 _OWNER_SECONDS = 2  # for the line of an Xid report that names its process
 
 
@@ -86,7 +87,9 @@ def _apply_kernel_log(result: Result, session: Session) -> None:
     findings, text = session.kernel_log.take()
     for finding in sorted(findings, key=lambda finding: finding.outcome != "crash"):
         session.suspect |= bool(finding.outcome)
-        if finding.outcome and not result.failed:
+        # It outranks a lesser failure, or a baseline that knows that one would hide it.
+        if finding.outcome and (result.outcome, finding.outcome) != ("error", "error") and result.outcome not in _WORST:
+            result.details[:0] = [f"the case itself: {result.outcome}: {result.summary}"] * result.failed
             result.outcome, result.summary = finding.outcome, finding.text
         elif finding.outcome:
             result.details.append(finding.text)

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from gpuvet.errors import UserError
-from gpuvet.result import PROBE, Facts, Key, Result
+from gpuvet.result import DRIVER_FAULTS, PROBE, Facts, Key, Result
 
 FORMAT = 1
 NAME = "journal.jsonl"
@@ -76,8 +76,11 @@ class Run:
                 self.plan |= dict.fromkeys(event.cases)
                 self.suite = self.suite or event.suite
             case Probed():
-                self.facts[event.result.key.target] = event.facts
-                self.probes[event.result.key.target] = event.result
+                target = event.result.key.target
+                self.facts[target] = event.facts
+                # A resumed run probes again, which must not undo a failure of the driver's.
+                if target not in self.probes or self.probes[target].outcome not in DRIVER_FAULTS:
+                    self.probes[target] = event.result
             case Started():
                 self.started.add(event.key)
             case Finished():

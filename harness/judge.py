@@ -11,6 +11,7 @@ from gpuvet.result import Outcome
 _NOT_STARTED = re.compile(
     rf"{CANNOT_START}.*|.*error while loading shared libraries.*|.*version `(GLIBC|GLIBCXX|CXXABI)_.*not found.*"
 )
+_ANY_RESULT = re.compile(r"\bRESULT .*")  # on standard error, or behind other text
 _CALL_FAILED = re.compile(r"P2_CHECK failed: (.*)")
 
 
@@ -68,10 +69,9 @@ def native(process: Process, hung: str | None, expected: list[str] | None, skip_
         return Judgement("broken", unstarted[0].removeprefix("gpuvet: "))
     if failed := _CALL_FAILED.search(output):
         return Judgement("error", failed[1])
-    if expected is not None:
-        if difference := first_difference(expected[: len(lines)] if process.status else expected, lines):
-            return Judgement("wrong", difference[0], tuple(difference[1]))
-    elif confessed := next(filter(confesses, lines), None):
+    if expected and (difference := first_difference(expected[: len(lines)] if process.status else expected, lines)):
+        return Judgement("wrong", difference[0], tuple(difference[1]))
+    if confessed := next(filter(confesses, [*lines, *_ANY_RESULT.findall(output)]), None):
         return Judgement("wrong", f"the program counted wrong values: {confessed}")
     if process.status == skip_code:
         last = output.strip().rpartition("\n")[2][:200]

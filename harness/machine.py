@@ -65,6 +65,7 @@ class Machine:
     def ship(self, tree: Tree, bulk: str = "") -> str:
         """The tree's folder on the target, uploading it unless it is there. `bulk` names a large one to the user."""
         if tree.key not in self._shipped and not self.link.ask("has", self.deadlines.setup, key=tree.key):
+            tree.check()
             sizes = {}
             count = progress.meter(bulk, sum(path.stat().st_size for path in tree.files.values()))
             for name, path in tree.files.items():

@@ -35,6 +35,7 @@ class Process:
         self.worker = worker
         self.pid = 0
         self.status: int | None = None
+        self.finishing = not worker  # whether its exit is due
         self.heard = Heard()
         self.setup: dict[str, Any] = {}  # goes with a worker's first request
         self.announced = 0  # calls that wait for the host's go-ahead

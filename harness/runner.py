@@ -18,6 +18,7 @@ from gpuvet.process import Process
 from gpuvet.result import DRIVER_FAULTS, PROBE, Damage, Facts, Key, Result, printable
 from gpuvet.session import Session
 from gpuvet.settings import Settings
+from gpuvet.signals import time_limit
 from gpuvet.trees import cache_tree
 
 LADDER = "bringup/ladder."
@@ -43,11 +44,14 @@ class Runner:
         return printable(self.session.facts)
 
     def probe(self) -> Result:
-        if self._probed is None:
-            self._probed = self._supervise(Result(Key(self.name, PROBE), "pass"), self._probe)
-            if self._probed.failed:
-                self._given_up = f"the probe ended as {self._probed.outcome}: {self._probed.summary}"
-        return self._probed
+        return self._probed or self.take_probe(self._supervise(Result(Key(self.name, PROBE), "pass"), self._probe))
+
+    def take_probe(self, result: Result) -> Result:
+        """Lets this result stand as the probe's. If it failed, every case is blocked."""
+        self._probed = result
+        if result.failed:
+            self._given_up = f"the probe ended as {result.outcome}: {result.summary}"
+        return result
 
     def prepare(self, cases: Iterable[Case]) -> None:
         """Starts compiling, ahead of need."""
@@ -125,7 +129,8 @@ class Runner:
         end = self._process.heard.end or {}
         self.used, self.reached = end.get("used", []), end.get("reached", [])
         result.damage = msgspec.convert(end.get("damage"), Damage | None)
-        if judgement.outcome in ("pass", "skip") and not self._shares_process(case, following):
+        goes_on = self._process.status is None and self._shares_process(case, following)
+        if judgement.outcome in ("pass", "skip") and not goes_on:
             ending = self.session.finish(self._process)
             self.used = [*self.used, *(self._process.heard.end or {}).get("used", [])]
             self.reached += (self._process.heard.end or {}).get("reached", [])
@@ -153,7 +158,8 @@ class Runner:
         request = {"op": "case", "case": case.id, "seed": seed, "source": source, "function": case.function}
         request |= {"params": case.params, "image": (image, self.session.facts.code), "canary": settings.canary}
         machine.request(process, request | {"memory": settings.memory, "greedy": settings.level == "full"})
-        expected = settings.expected.lines(case) if settings.expected else case.expected(seed)  # while the target works
+        with time_limit(case.spec.timeout * self.session.deadlines.patient_scale, "the oracle"):  # as the target works
+            expected = settings.expected.lines(case) if settings.expected else case.expected(seed)
         assert expected
         hung = machine.watch(process, case.spec.timeout, until_exit=False)
         if case.spec.faults:
@@ -184,7 +190,7 @@ class Runner:
             judgement = evidence.judge_loss(session, self._process, error)
         result.outcome, result.summary, result.details = judgement.outcome, judgement.summary, list(judgement.details)
         evidence.complete(result, session, self._process, followed)
-        if self._process and (result.failed or self._process.status is not None):
+        if self._process and (result.failed or self._process.finishing):
             self._process = None
         result.seconds, result.processes = round(time.monotonic() - start, 4), self.processes - processes
         return printable(result)

@@ -66,6 +66,7 @@ class Session:
     def finish(self, process: Process) -> Judgement:
         """Has a worker release what it holds and exit."""
         machine = self.connect()
+        process.finishing = True
         machine.request(process, {"op": "finish"})
         return judge.teardown(process, machine.watch(process, PROBE_SECONDS, until_exit=True))
 

@@ -3,11 +3,13 @@
 import functools
 import hashlib
 import os
+import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuvet import guest_runner, oracles, programs
+from gpuvet.errors import Broken
 from gpuvet.files import fingerprint
 
 
@@ -15,6 +17,13 @@ from gpuvet.files import fingerprint
 class Tree:
     key: str
     files: dict[str, Path]  # by their names on the target
+    named_at: int = field(default_factory=time.time_ns)
+
+    def check(self) -> None:
+        """Or new content would be stored under the old name, for later runs to trust."""
+        for path in self.files.values():
+            if self.named_at < path.stat().st_ctime_ns <= time.time_ns():
+                raise Broken(f"{path} changed during the run")
 
 
 def tree(files: dict[str, Path]) -> Tree:

@@ -11,7 +11,7 @@ MAX_LINES = 1_000_000
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0e-\x1f\ufeff]")
 # What consoles and loggers put before a line. Any other prefix makes it noise, so quoted lines never count.
-_STAMP = r"\[[^\]]{0,40}\]|\d[\d:.TZ+-]{5,40}|[\w.-]{1,40}\[\d+\]:"
+_STAMP = r"\[[^\]]{0,40}\]|\d[\d:.,TZ+-]{5,40}|(?:\w{3} +\d+ [\d:.]+ )?(?:[\w.-]{1,64} )?[\w.-]{1,40}\[\d+\]:"
 _MARKED = re.compile(rf"\s*(?:(?:{_STAMP})\s*){{0,4}}((?:RESULT|METRIC|CASE|END)(?:\s.*)?)")
 _RESULT = re.compile(r"RESULT [^\s=]+( [^\s=]+=\S*)*")
 _CASE = re.compile(r"CASE (\S+) seed=(\d{1,20})")

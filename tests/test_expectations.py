@@ -78,6 +78,11 @@ def test_frames_are_optional_on_either_side_and_a_second_try_hides_nothing():
     assert [verdict[0] for verdict in verdicts([*FRAMED, LINES[0]])] == ["pass", "fail"]
 
 
+@pytest.mark.parametrize("stamp", ["[ 1.5] ", "Dec  5 09:00:01 guest run[12]: ", "2026-12-25 09:00:01,123 "])
+def test_time_stamps(stamp):
+    assert verdicts([stamp + line for line in FRAMED]) == [("pass",)]
+
+
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from(LINES), max_size=5))
 def test_only_the_exact_lines_pass(lines):

@@ -1,6 +1,11 @@
 import pytest
 
+from gpuvet import config, evidence
+from gpuvet.collectors import Followed
+from gpuvet.deadlines import Deadlines
 from gpuvet.kernel_log import KernelLog, last_words
+from gpuvet.result import Key, Result
+from gpuvet.session import Session
 
 OURS = "NVRM: Xid (PCI:0000:01:00): 31, pid=630, name=python3, channel 0x0000000a, MMU Fault"
 
@@ -92,6 +97,24 @@ def test_a_flood_of_warnings_does_not_hide_an_xid(log):
         log.hear("WARNING: again", False)
     log.hear(OURS, False)
     assert log.alarmed and len(log.take()[0]) < 20 and not log.alarmed
+
+
+@pytest.mark.parametrize(
+    ("own", "line", "outcome"),
+    [
+        ("pass", OURS, "error"),
+        ("wrong", OURS, "error"),
+        ("error", "Oops: 0002", "crash"),
+        ("hang", "Oops: 0002", "hang"),
+    ],
+)
+def test_the_kernels_word_outranks_a_lesser_failure(tmp_path, own, line, outcome):
+    session = Session("t", config.Local(), Deadlines(), tmp_path, trace=False)
+    session.kernel_log.hear(line, False)
+    result = Result(Key("t", "a"), own, summary="its own")
+    evidence.complete(result, session, None, Followed([]))
+    told = " ".join([result.summary, *result.details])
+    assert result.outcome == outcome and line in told and ("its own" in told) == (own != "pass") and session.suspect
 
 
 def test_last_words():

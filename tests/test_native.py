@@ -2,6 +2,7 @@
 
 import pytest
 import stub_driver
+from toy import eventually, gone
 
 from conftest import need
 from gpuvet.nvcc import MISSING, find
@@ -65,6 +66,8 @@ def test_prebuilt_executables(project):
         "lines": ("echo RESULT a bad=0; echo METRIC rate value=2.5 unit=GB/s", "expected = 'want.txt'"),
         "idle": ("true", "expected = 'want.txt'"),
         "confesses": ("echo RESULT a bad=2", ""),
+        "mutters": ("echo checking... RESULT a bad=2 >&2", ""),
+        "daemon": (f"setsid sleep 600 & echo $! > {project.path}/pid; sleep 0.2", ""),
         "waived": ("echo no such feature; exit 2", "skip_code = 2"),
         "fails": ("exit 2", ""),
         "sleeps": ("sleep 600", "timeout = 0.5"),
@@ -81,8 +84,9 @@ def test_prebuilt_executables(project):
     tables = (f"[executables.{name}]\npath = 'bin/{name}'\n{more}\n" for name, (_, more) in scripts.items())
     project.write("gpuvet.toml", "".join(tables))
     results = project.run("executables").results
-    outcomes = ["pass", "pass", "wrong", "wrong", "skip", "error", "hang", "wrong", "broken", "broken"]
+    outcomes = ["pass", "pass", "wrong", "wrong", "wrong", "pass", "skip", "error", "hang", "wrong", "broken", "broken"]
     assert [result.outcome for result in results.values()] == outcomes
     assert results["executables/data"].logs["output"] == "one\ntwo"
     assert results["executables/lines"].metrics["rate"].value == 2.5
     assert "no such feature" in results["executables/waived"].summary
+    eventually(lambda: gone(int((project.path / "pid").read_text())))

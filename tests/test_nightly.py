@@ -1,8 +1,11 @@
 """Baselines, repeats, bisecting, shards and many targets."""
 
+import os
+import signal
+
 import pytest
 import stub_driver
-from toy import case, junit_cases, toy
+from toy import case, hung_pids, junit_cases, parent, toy
 
 from gpuvet import baseline, journal
 from gpuvet.errors import UserError
@@ -66,7 +69,7 @@ def test_a_malformed_baseline_names_its_line(project, text, message):
 
 def test_targets_that_differ_get_their_own_entries(tmp_path):
     results = [Result(Key("a", "x"), "wrong"), Result(Key("b", "x"), "pass")]
-    (tmp_path / "known").write_text(baseline.text(results))
+    (tmp_path / "known").write_text(baseline.text(results, {}))
     for result in results:
         baseline.apply(baseline.read(tmp_path / "known"), result)
     assert [result.verdict for result in results] == ["known", "ok"]
@@ -81,6 +84,7 @@ def test_targets_that_differ_get_their_own_entries(tmp_path):
         (["skip"], [], 125),
         (["ok"], ["--level=huge"], 125),
         (["ok"], ["--no-such-option"], 125),
+        (["ok"], ["--junitxml=mine/toy.py/report.xml"], 125),
     ],
 )
 def test_bisect(project, ways, args, status):
@@ -122,6 +126,25 @@ def test_targets_side_by_side_make_one_run_and_a_dead_one_holds_up_nobody(projec
         assert [result.outcome for result in results if result.key.target == target] == outcomes.split()
     cases = junit_cases(project.path / "report.xml")
     assert len(cases) == 10 and "[75] expected" in cases[f"{case('wrong')}@software:0"].find("failure").text
+
+
+def test_a_dead_workers_case_is_not_run_again(project):
+    toy(project, "ok1", "hang", "ok2")
+    project.env["TOY_PIDS"] = str(project.path / "pids")
+    process = project.start("run", "--target=software", "--out=run", "-n", "1", "mine", "--junitxml=report.xml")
+    worker = parent(parent(hung_pids(project)[1]))
+    assert parent(worker) == process.pid
+    os.kill(worker, signal.SIGKILL)
+    process.communicate(timeout=60)
+    outcomes = [result.outcome for result in journal.read(project.path / "run").results()]
+    assert process.returncode == 1 and outcomes == ["pass", "broken", "pass"]
+    assert junit_cases(project.path / "report.xml")[case("hang")].find("failure") is not None
+
+
+def test_writing_a_baseline_keeps_what_the_run_did_not_judge():
+    earlier = {"x": "hang", "x@b": "crash", "y": "error"}
+    assert baseline.text([Result(Key("a", "x"), "pass")], earlier).splitlines()[1:] == ["x@b,crash", "y,error"]
+    assert baseline.unknown({"x@b:1": "hang", "x@typo": "hang"}, {"x"}, {"b"}) == ["x@typo"]
 
 
 def test_junit_stays_under_gitlabs_limit_whatever_targets_print(tmp_path):

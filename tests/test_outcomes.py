@@ -117,7 +117,37 @@ def test_a_run_of_skips_or_of_nothing_is_not_green(project):
     toy(project, "skip")
     assert project.run("mine", "--junitxml=report.xml").status == 5
     assert any(element.find("failure") is not None for element in junit_cases(project.path / "report.xml").values())
-    assert project.run("mine", "-k", "nothing_has_this_name").status == 5
+    assert project.run("mine", "-k", "nothing_has_this_name", "--junitxml=report.xml").status == 5
+    assert junit_cases(project.path / "report.xml")["any case ran"].find("failure") is not None
+    assert project.run("--target=software", "p2/seq5[n=1]", "-k", "software:0").status == 5
+    assert project.run("--junitxml=report.xml", target="mistyped").status == 4
+    assert (project.path / "report.xml").read_text() == ""
+
+
+LATE = """
+import threading
+def oracle(data, n):
+    if n == 1 and "pytest" in __import__("sys").modules:  # the host is busy while the process dies
+        time.sleep(2)
+    yield Expected("n", n)
+
+@program(oracle=oracle, cases={"n": [1, 2]})
+def run(gpu, data, n):
+    if n == 1:
+        threading.Timer(0.2, os.abort).start()
+    yield n
+"""
+
+
+def test_a_crash_between_two_cases_is_not_lost(project):
+    project.program("mine/late.py", LATE)
+    assert "crash" in project.run("mine").outcomes.values()
+
+
+def test_an_oracle_that_never_ends_is_broken(project):
+    source = "@program(oracle=lambda data: time.sleep(600), timeout=0.5)\ndef run(gpu, data):\n    yield 1"
+    project.program("mine/slow.py", source)
+    assert "the oracle did not end" in project.run("mine").results["mine/slow"].summary
 
 
 def test_an_oracle_that_expects_nothing_is_broken(project):

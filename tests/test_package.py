@@ -64,6 +64,7 @@ def test_the_wheel_runs_the_suite_from_any_folder(tmp_path):
     )
     (packages,) = (tmp_path / "env/lib").glob("python*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "nvidia").symlink_to(f"{sysconfig.get_path('purelib')}/nvidia")
     (tmp_path / "elsewhere").mkdir()
     done = subprocess.run(
         [tmp_path / "env/bin/gpuvet", "run", "--target", "software", "p2/streams", "-vv"],

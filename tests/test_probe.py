@@ -25,6 +25,29 @@ def test_a_preloaded_library_starts_in_each_process(project):
     project.write("gpuvet.toml", f'[targets.pre]\nkind = "local"\nenv = {{ LD_PRELOAD = "{library}" }}')
     done = project.run(INIT, target="pre")
     assert done.status == 0 and done.run.facts["pre"].gpu == "Preloaded 0"
+    library.unlink()
+    project.env["LD_LIBRARY_PATH"] = str(stub_driver.build(project.path / "stock").parent)
+    assert "which LD_PRELOAD names, did not load" in project.run(INIT, target="pre").results["probe"].summary
+
+
+@pytest.mark.parametrize("args", [[], ["-n", "auto"]])
+def test_a_failure_while_counting_devices_is_the_probes(project, args):
+    stub_driver.configure(project, extra='device = "all"', INIT='if (!unlink("once")) abort()')
+    project.write("once", "")
+    assert project.run(INIT, *args, target="stub").outcomes == {"probe": "crash", INIT: "blocked"}
+
+
+def test_resuming_undoes_no_failed_probe_and_takes_no_other_driver(project):
+    stub_driver.configure(project, INIT='if (!unlink("once")) abort()')
+    project.write("once", "")
+    folder = project.run(INIT, target="stub").folder
+    resumed = project.gpuvet("run", f"--resume={folder}", folder=folder)
+    assert resumed.status == 1 and resumed.outcomes == {"probe": "crash", INIT: "pass"}
+
+    folder = project.run(INIT, "bringup/ladder.allocate", "bringup/ladder.copy", target="stub").folder
+    project.write("gpuvet.toml", '[targets.stub]\nkind = "local"\ndevice = "software"')
+    resumed = project.gpuvet("run", f"--resume={folder}", folder=folder)
+    assert "this run began on stub 0" in resumed.results["probe"].summary and not resumed.run.facts["stub"].software
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,14 @@ def test_users_folders_named_like_ours_shadow_nothing_nor_each_other(project):
     assert project.run("programs/scale3[n=3]").outcomes == {"programs/scale3[n=3]": "pass"}
 
 
+def test_programs_are_found_however_they_are_declared(project):
+    project.write("mine/shared.py", "def body(gpu, data):\n    yield 1")
+    expects = "(oracle=lambda data: [Expected('a', 1)])"
+    project.program("mine/applied.py", f"from shared import body\nrun = program{expects}(body)")
+    project.write("mine/renamed.py", f"from gpuvet import Expected, program as check\n@check{expects}\ndef run(): ...")
+    assert project.gpuvet("list", "--cases", "mine").text.split() == ["mine/applied", "mine/renamed"]
+
+
 def test_an_edit_to_a_header_or_a_kernel_takes_effect(project):
     scale_program(project)
     assert project.run("programs").status == 0

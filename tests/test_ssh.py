@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from sshd import Server, free_port, make_key
-from toy import case, eventually, gone, hung_pids, toy
+from toy import case, eventually, gone, hung_pids, parent, toy
 
 from conftest import need
 
@@ -111,11 +111,9 @@ def test_a_dropped_connection_leaves_no_process_and_the_run_goes_on(server, proj
     process = project.start("run", "--target=guest-vm", "--out=run", "mine")
     pids = hung_pids(project)
     connection = pids[1]
-    while (parent := int(Path(f"/proc/{connection}/stat").read_text().rpartition(")")[2].split()[1])) != 1:
-        connection = parent
-        if Path(f"/proc/{connection}/comm").read_text().startswith("sshd"):
-            break
-    assert connection not in (1, server.process.pid)
+    while not Path(f"/proc/{connection}/comm").read_text().startswith("sshd"):
+        connection = parent(connection)
+    assert server.process.pid in (parent(connection), parent(parent(connection)))
     os.kill(connection, signal.SIGKILL)
     text = process.communicate(timeout=120)[0]
     assert f"FAILED {case('hang')} - lost" in text and "1 failed, 1 passed" in text and "reconnected" in text

@@ -81,6 +81,10 @@ def gone(pid):
         return True
 
 
+def parent(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
 def hung_pids(project):
     """Once a toy hangs: its pid, the fork server's and its own child's."""
     file = Path(project.env["TOY_PIDS"])

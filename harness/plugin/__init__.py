@@ -1,7 +1,9 @@
 """The pytest plugin. It does nothing until it is given --target, --resume or --emit."""
 
 import sys
+import traceback
 from collections.abc import Generator
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +27,9 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
         status = yield
     except pytest.UsageError as error:
         print(f"ERROR: {error}", file=sys.stderr)
+        return 125
+    except Exception:
+        traceback.print_exc()
         return 125
     # git takes any status below 125 for a bad commit, and stops at one above 127.
     return {2: 130, 3: 125, 4: 125, 5: 125}.get(status, status)
@@ -51,6 +56,8 @@ def pytest_configure(config: pytest.Config) -> None:
     from gpuvet.plugin.request import Request
     from gpuvet.plugin.suite import Emitter, Suite
 
+    if (junit := getattr(config.option, "xmlpath", None)) and not hasattr(config, "workerinput"):
+        _clear(Path(junit).expanduser())
     request = Request(config)
     suite = Suite(request)
     config.pluginmanager.register(suite, "gpuvet-suite")
@@ -58,3 +65,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Emitter(request), "gpuvet-emitter")
     elif not (request.is_worker or config.option.collectonly):
         config.pluginmanager.register(Recorder(config, request, suite), "gpuvet-recorder")
+
+
+def _clear(report: Path) -> None:
+    """pytest writes it only at the end, and an earlier run's must not stand for one that never gets there."""
+    try:
+        report.parent.mkdir(parents=True, exist_ok=True)
+        report.write_bytes(b"")
+    except OSError as error:
+        raise UserError(f"cannot write {report}: {error.strerror}") from None

@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 from _pytest.junitxml import xml_key
 
@@ -13,7 +14,7 @@ from gpuvet.plugin.request import LAST_SEED, Request
 from gpuvet.plugin.suite import Suite, fill_report, key_of, target_folder
 from gpuvet.reports import junit, text
 from gpuvet.reports.summary import GREEN, Summary
-from gpuvet.result import Key, Result
+from gpuvet.result import DRIVER_FAULTS, Key, Result
 
 
 class Recorder:
@@ -26,6 +27,8 @@ class Recorder:
         self._budget = junit.Budget(len(request.cases) * request.repeat * len(request.targets))
         # Failures that are no item of this session, yet must be in its reports.
         self._unreported = [r for r in run.finished.values() if r.red and r.outcome != "blocked"]
+        self._unreported += [r for r in run.probes.values() if r.outcome in DRIVER_FAULTS]
+        self._reported: set[Key] = set()
         self._planned = self._by_program = False
         self._session: pytest.Session
 
@@ -39,11 +42,15 @@ class Recorder:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         request = self._request
-        node.workerinput["gpuvet"] = {
-            "seed": request.seed,
-            "targets": [*request.targets],
-            "folder": str(request.folder),
-        }
+        counts = msgspec.json.encode(request.counts).decode()
+        node.workerinput["gpuvet"] = {"seed": request.seed, "counts": counts, "folder": str(request.folder)}
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
+        why = "the pytest-xdist worker that ran this case died"
+        result = Result(self._key(crashitem), "broken", self._request.seed, why, verdict="new")
+        report.when = "call"
+        report.gpuvet = [msgspec.json.encode(journal.Finished(result)).decode()]  # type: ignore[attr-defined]
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
@@ -127,7 +134,7 @@ class Recorder:
         self._journal.write(event)
         if isinstance(event, journal.Probed) and event.result.failed:
             self._unreported.append(event.result)
-        if isinstance(event, journal.Finished):
+        if isinstance(event, journal.Finished) and event.result.outcome != "blocked":
             result = event.result
             frame = Frame(result.key.case, result.seed, result.lines, result.outcome).text()
             with Path(f"{target_folder(self._run.folder, result.key.target)}.log").open("a") as log:
@@ -138,7 +145,9 @@ class Recorder:
     def _report_the_unreported(self) -> None:
         waiting, self._unreported = self._unreported, []
         for result in waiting:
-            self._report(result)
+            if result.key not in self._reported:
+                self._reported.add(result.key)
+                self._report(result)
 
     def _report(self, result: Result) -> None:
         nodeid = text.name(result.key, len(self._request.targets) > 1)
@@ -159,6 +168,8 @@ class Recorder:
         self._summary = summary = Summary([self._run], whole=False)
         if not interrupted and exitstatus not in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
             session.exitstatus = summary.bisect_status() if self._request.bisect else summary.status()
+            if session.testsfailed and not session.exitstatus and not self._request.bisect:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED  # some other plugin's failure
         if summary.status() != GREEN and (cache := getattr(self._config, "cache", None)):
             cache.set(LAST_SEED, self._request.seed)
         if self._config.stash.get(xml_key, None):
@@ -180,7 +191,7 @@ class Recorder:
         # A file of passes alone must never stand for a run that was cut short, or that ran nothing.
         missing = [result for result in summary.results if result.outcome == "unfinished" and not stopped]
         for target in summary.idle_targets():
-            missing.append(Result(Key(target, "any case ran"), "unfinished", summary="every case skipped"))
+            missing.append(Result(Key(target, "any case ran"), "unfinished", summary=junit.NOTHING_RAN))
         for result in missing:
             nodeid = summary.name(result)
             report = pytest.TestReport(nodeid, (nodeid, None, nodeid), {}, "failed", text.headline(result), "call")
@@ -196,9 +207,11 @@ class Recorder:
         if self._distributed or terminalreporter.verbosity < 0:
             lines[:0] = [line for target, facts in summary.facts.items() for line in text.describe(target, facts)]
         if request.baseline:
+            targets = {*request.targets, *request.config.targets, "local", "software"}
             known = {case.id for case in (*request.cases, *request.catalog.everything())}
             lines += [
-                f"the baseline's {entry} matches no known case" for entry in baseline.unknown(request.baseline, known)
+                f"the baseline's {entry} matches no known case"
+                for entry in baseline.unknown(request.baseline, known, targets)
             ]
         for line in (*lines, f"run folder: {self._run.folder}"):
             terminalreporter.line(line)

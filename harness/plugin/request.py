@@ -7,12 +7,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
 from gpuvet import baseline, config, journal
 from gpuvet.cases import Case, PythonCase
 from gpuvet.catalog import Catalog
-from gpuvet.devices import resolve_targets
+from gpuvet.devices import Counts, resolve_targets
 from gpuvet.errors import UserError
 from gpuvet.expectations import Expectations
 from gpuvet.guest_runner.features import FEATURES
@@ -21,9 +22,10 @@ from gpuvet.settings import Settings, choice, fresh_seed, level, parse_size
 
 MAX_SEED = (1 << 63) - 1_000_000
 LAST_SEED = "gpuvet/seed"
+_COUNTS = pytest.StashKey[Counts]()  # -n auto asks for the targets before the run does
 _PATHS = ("config", "expected", "baseline")
 _NOT_KEPT = ("out", "resume", "emit", "seed", "bisect")
-_FIXED = ("target", "level", "inject", "expected", "repeat", "shard", "canary", "paths")  # in a resumed run
+_FIXED = ("target", "level", "inject", "expected", "baseline", "repeat", "shard", "canary", "paths")  # in a resumed run
 
 
 class Request:
@@ -49,7 +51,10 @@ class Request:
         self.seed: int = decided["seed"] if decided else self._seed(options, pytest_config)
         self.catalog = Catalog(self.config)
         self.cases = self.catalog.select(options.get("paths", []), self.settings.level)
-        self.targets = resolve_targets(self.config, decided.get("targets") or options.get("target", []), self.settings)
+        self.counts = pytest_config.stash.setdefault(
+            _COUNTS, msgspec.json.decode(decided.get("counts", "{}"), type=Counts)
+        )
+        self.targets = resolve_targets(self.config, options.get("target", []), self.settings, self.counts)
         self.folder: Path | None = self.earlier.folder if self.earlier else None
         if folder := decided.get("folder") or options.get("out"):
             self.folder = Path(folder).expanduser()

@@ -14,7 +14,7 @@ from gpuvet.files import fingerprint
 from gpuvet.plugin.options import usage_errors
 from gpuvet.plugin.request import Request
 from gpuvet.reports import text
-from gpuvet.result import Key, Result
+from gpuvet.result import Facts, Key, Result
 from gpuvet.runner import LADDER, Runner
 from gpuvet.signals import interrupt_on_termination
 
@@ -69,6 +69,7 @@ class Suite:
         self.request = request
         self.fingerprint = fingerprint([case.id for case in request.cases], request.repeat)
         self._runners: dict[str, Runner] = {}
+        self._earlier_facts = dict(request.earlier.facts) if request.earlier else {}
         self._items: list[CaseItem] = []
         self._prepared: set[str] = set()
         interrupt_on_termination()
@@ -85,12 +86,20 @@ class Suite:
         for result in request.earlier.finished.values() if request.earlier else ():
             if result.key.target == target and result.key.case.startswith(LADDER):
                 runner.note_rung(result)
-        result = runner.probe()
+        if isinstance(failed := request.counts.get(target), Result):
+            runner.take_probe(failed)
+        result, facts = runner.probe(), runner.facts
+        before = self._earlier_facts.get(target)
+        if before and before.gpu and not result.failed and _driver(before) != _driver(facts):
+            why = f"this run began on {_driver(before)}, and the target is now {_driver(facts)}: start a new one"
+            result = runner.take_probe(Result(result.key, "broken", summary=why))
+        if before and result.failed:
+            facts = before
         result.seed = request.seed
         if result.failed:
             result.reproduce = request.settings.reproduce(target, request.seed, None)
             baseline.apply(request.baseline, result)
-        return journal.Probed(runner.facts, result)
+        return journal.Probed(facts, result)
 
     def run(self, item: CaseItem) -> None:
         target, _, round = item.key
@@ -172,6 +181,10 @@ class Suite:
     def _close(self) -> None:
         while self._runners:
             self._runners.popitem()[1].close()
+
+
+def _driver(facts: Facts) -> str:
+    return f"{facts.gpu} with {facts.libcuda}" if facts.libcuda else facts.gpu
 
 
 def fill_report(report: pytest.TestReport, result: Result) -> None:

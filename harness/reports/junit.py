@@ -9,6 +9,7 @@ from gpuvet.result import Facts, Result
 # GitLab refuses a file over 30 MB. Escaping can make one character six bytes.
 _BUDGET = 20_000_000
 _LEAST = 200
+NOTHING_RAN = "no case was chosen, or every one skipped, so nothing was validated"
 
 
 class Budget:
@@ -68,6 +69,6 @@ def render(summary: Summary) -> str:
         suite.properties |= {f"{case.name} {name}": value for name, value in metric_properties(result)}
     for target in summary.idle_targets():
         case = TestCase(f"any case ran@{target}", classname=target)
-        case.add_error_info("every case skipped, so nothing was validated")
+        case.add_error_info(NOTHING_RAN)
         suites[target].test_cases.append(case)
     return to_xml_report_string(list(suites.values()), prettyprint=False, encoding="utf-8")

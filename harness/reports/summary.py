@@ -9,7 +9,7 @@ import msgspec
 from gpuvet.errors import UserError
 from gpuvet.journal import Run
 from gpuvet.reports import text
-from gpuvet.result import DRIVER_FAULTS, Key, Outcome, Result
+from gpuvet.result import DRIVER_FAULTS, PROBE, Key, Outcome, Result
 
 GREEN, RED, NOTHING_RAN = 0, 1, 5
 _SHOWN = 10
@@ -21,7 +21,8 @@ class Summary:
         self.runs = runs
         self.results = [*_merged(runs), *(_missing_shards(runs) if whole else ())]
         self.facts = {target: facts for run in runs for target, facts in run.facts.items()}
-        self.targets = list(dict.fromkeys(result.key.target for result in self.results))
+        named = [target for run in runs for target in run.probes or ([] if run.plan else run.begin.options["target"])]
+        self.targets = list(dict.fromkeys([*(result.key.target for result in self.results), *named]))
         self.labels = list(dict.fromkeys(label for run in runs for label in text.labels(run)))
         self.seeds = list(dict.fromkeys(run.begin.seed for run in runs))
 
@@ -29,8 +30,8 @@ class Summary:
         return text.name(result.key, len(self.targets) > 1)
 
     def idle_targets(self) -> list[str]:
-        """Those on which every case skipped."""
-        busy = {result.key.target for result in self.results if result.outcome != "skip"}
+        """Those on which no case was chosen, or every one skipped."""
+        busy = {result.key.target for result in self.results if _counts_as_run(result)}
         return [target for target in self.targets if target not in busy]
 
     def status(self) -> int:
@@ -77,6 +78,10 @@ class Summary:
                 yield f"{text.name(key, len(self.targets) > 1)} failed {rate}, seeds {', '.join(_few(seeds, 50))}"
         if steady:
             yield f"{steady} repeated cases failed in none of their rounds"
+
+
+def _counts_as_run(result: Result) -> bool:
+    return result.red or (result.outcome != "skip" and result.key.case != PROBE)
 
 
 def tally(results: Sequence[Result]) -> str:

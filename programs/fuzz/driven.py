@@ -40,7 +40,6 @@ def trial(gpu: Gpu, data: Data, steps: list[list[Any]]) -> Iterator[Any]:
     yield len(steps)
 
 
-# Not as decorators, by which the suite would find them: they have no cases of their own.
-program(oracle=oracle.given)(given)
-program(oracle=oracle.summed)(summed)
-program(oracle=oracle.trial)(trial)
+for function, model in ((given, oracle.given), (summed, oracle.summed), (trial, oracle.trial)):
+    program(oracle=model)(function)
+    vars(function)["gpuvet_specs"][0].cases.clear()  # the fuzzer makes their cases; the suite has none of them
