@@ -1,4 +1,4 @@
-"""Imports numpy and the bindings once, never touches the driver, and starts every process on the target."""
+"""Holds numpy and the bindings ready, never touches the driver, and starts every process on the target."""
 
 import fcntl
 import json
@@ -13,8 +13,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
-
-import numpy.random  # noqa: F401  (numpy loads it on first use, which would be once a process)
 
 from gpuvet.guest_runner import worker
 from gpuvet.guest_runner.linux import adopt_orphans, die_with_parent
@@ -47,7 +45,7 @@ def main(fd: int) -> None:
             if supervisor in ready:
                 packet, fds, _, _ = socket.recv_fds(supervisor, 1 << 18, 4)
                 if not packet:
-                    return
+                    break
                 request = json.loads(packet)
                 if "kill" in request:
                     for pid in (pid for pid, number in children.items() if number == request["kill"]):
@@ -63,9 +61,10 @@ def main(fd: int) -> None:
                     os.close(inherited)
                 tell(child=request["child"], pid=pid)
     except ConnectionError:
-        return
+        pass
     finally:
         _kill_all(children)
+    os._exit(0)  # the run waits for this, and unloading numpy is slow
 
 
 def _kill_all(children: Iterable[int]) -> None:

@@ -160,7 +160,6 @@ def _explain(error: Exception) -> dict[str, Any]:
 
 def main() -> NoReturn:
     worker = Worker()
-    sys.dont_write_bytecode = False  # all that is left to import lies in our own cache
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)

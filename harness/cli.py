@@ -50,6 +50,7 @@ def run(args: list[str]) -> int:
         raise UserError("run needs --target NAME; `--target software` needs no GPU")
     # A project's own pytest set-up, and whatever plugins happen to be installed, have no say in a verdict.
     own = ["-p", "gpuvet.plugin", "-p", "xdist", f"--rootdir={Path.cwd()}", "--disable-plugin-autoload"]
+    own += ["-p", "no:unraisableexception", "-p", "no:logging"]  # they only cost time here
     status = pytest.main(
         [*own, "--noconftest", "--assert=plain", "-c", str(Path(__file__).with_name("pytest.ini")), *args]
     )

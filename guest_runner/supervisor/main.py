@@ -20,8 +20,10 @@ from .kernel_log import KernelLog
 from .store import Store
 
 # Some cuda-bindings import `cuda` as Python starts, which would hide one that the host has brought.
+# Our own modules lie in a cache, where bytecode is always worth keeping.
 _SERVE = (
     "import sys; sys.path[:1] = {paths!r}; sys.modules.pop('cuda', None); "
+    "import numpy.random, cuda.bindings.driver; sys.dont_write_bytecode = False; "
     "from gpuvet.guest_runner.{module} import main; main({args})"
 )
 
