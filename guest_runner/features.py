@@ -29,6 +29,7 @@ FEATURES = {
     "cooperative": Feature("COOPERATIVE_LAUNCH"),
     "clusters": Feature("CLUSTER_LAUNCH", capability=90),
     "large_params": Feature(capability=70, driver=12010, nvrtc=(12, 1), hardware=True),
+    "large_shared": Feature("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", capability=75),  # 64 KiB a block, by opting in
     "textures": Feature("MAXIMUM_TEXTURE2D_WIDTH"),
     "batch_copies": Feature(driver=12080, hardware=True),
     "pool_limits": Feature("MEMORY_POOLS_SUPPORTED", driver=12020),
