@@ -25,8 +25,8 @@ BEYOND = {
     "out-of-memory-called-unknown out-of-memory-lingers",
     "needs gigabytes": "device-copy-size-wraps fill-count-is-signed",
     "leaks, and changes no byte": "large-free-leaks pooled-free-leaks",
-    "needs printf, threads, opt-in shared memory or 4 KiB of parameters": "printf-cut-at-4k "
-    "launch-from-other-thread-lost shared-memory-capped parameter-cut-at-4k",
+    "loses printed text, and changes no byte": "printf-cut-at-4k",
+    "needs a kernel that would keep the fuzzer's module from loading before CUDA 12.1": "parameter-cut-at-4k",
     "is in the runtime API": "runtime-download-short runtime-stream-sync-returns-early",
 }
 

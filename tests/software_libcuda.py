@@ -6,6 +6,7 @@ LIBRARY is the reproducer, built with -Dmain=reproduce and linked with stubs(), 
 import ctypes
 import re
 import sys
+import threading
 
 from cuda.bindings import driver
 
@@ -13,7 +14,8 @@ from gpuvet.guest_runner.faults import inject
 from gpuvet.guest_runner.software import SoftwareDriver
 
 WORDS = 11  # cuLaunchKernel's; a stub reads that many, and the device is given as many as the call has
-# For each call: o is a 64-bit output, d a 32-bit one, p a pointer or size, i a 32-bit integer, s a string.
+# For each call: o is a 64-bit output, d a 32-bit one, p a pointer or size, i a 32-bit integer, s a string,
+# a a function's attribute.
 SHAPES = {
     "cuInit|cuDevicePrimaryCtxRelease": "i",
     "cuDeviceGet": "di",
@@ -32,6 +34,7 @@ SHAPES = {
     "cuMemcpy(.to.)?": "ppp",
     r"cuMemsetD\d+": "pip",
     r"cuMemsetD2D\d+": "ppipp",
+    "cuFuncSetAttribute": "pai",
     "cuLaunchKernel": "piiiiiiippp",
 }
 
@@ -54,6 +57,7 @@ def shape(name):
 INPUTS = {
     "p": int,
     "i": lambda word: word & 0xFFFFFFFF,
+    "a": lambda word: driver.CUfunction_attribute(word & 0xFFFFFFFF),
     "s": ctypes.string_at,
     "2": lambda word: driver.CUDA_MEMCPY2D(_ptr=word),
     "3": lambda word: driver.CUDA_MEMCPY3D(_ptr=word),
@@ -62,10 +66,15 @@ INPUTS = {
 
 def main(path, fault=None):
     device = inject(fault, SoftwareDriver(), lambda: None) if fault else SoftwareDriver()
+    contexts = {}  # Python forgets a C thread, and so its context, after each call from it
 
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_long))
     def forward(symbol, words):
         name = symbol.decode().partition("_")[0]
+        if name == "cuCtxSetCurrent":
+            contexts[threading.get_native_id()] = words[0]
+        elif threading.get_native_id() in contexts:
+            device.cuCtxSetCurrent(contexts[threading.get_native_id()])
         given = list(zip(shape(name), words[:WORDS], strict=False))
         status, *outputs = getattr(device, name)(*(INPUTS[kind](word) for kind, word in given if kind in INPUTS))
         for (kind, word), output in zip(given, outputs, strict=False):

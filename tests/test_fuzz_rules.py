@@ -1,7 +1,9 @@
 """The fuzzer's sequences are correct programs, however they are generated, edited or saved."""
 
 import random
+from collections import Counter
 from contextlib import closing
+from itertools import takewhile
 
 import pytest
 
@@ -11,9 +13,9 @@ from gpuvet.fuzz import cases, edits
 from gpuvet.fuzz.loops import loops
 from gpuvet.fuzz.shrink import Shrinker
 from gpuvet.oracles.fuzz import saved
-from gpuvet.oracles.fuzz.generate import generate
-from gpuvet.oracles.fuzz.model import expectations, validate
-from gpuvet.oracles.fuzz.steps import CALLS, FEATURES, count_calls, unrolled
+from gpuvet.oracles.fuzz.generate import PLAN, Scale, generate
+from gpuvet.oracles.fuzz.model import checksums, expectations, validate
+from gpuvet.oracles.fuzz.steps import CALLS, FEATURES, WORK, count_calls, grid, unrolled
 from gpuvet.runner import Runner
 from gpuvet.settings import Settings
 
@@ -64,6 +66,7 @@ DOWNLOAD = "cuMemcpyDtoHAsync dst=2 src=1 size=8 stream=1"
         (f"{BEGIN}; {on(1)}; {END}; cuGraphLaunch graph=1 stream=2; {on(1)}", "races"),
         (f"{BEGIN}; {on(1)}; {END}; cuMemFree dst=1; cuGraphLaunch graph=1", "gone"),
         (f"{BEGIN}; {RECORD}; {END}; {WAIT}", "not been recorded"),
+        (f"{BEGIN}; paint dst=1 size=8 stream=1 thread=1; {END}", "outside a capture"),
         (BEGIN, "left open"),
         (f"repeat value=2; {on(1)}; {RECORD}; {WAIT}; {on(2)}", "races"),
     ],
@@ -86,15 +89,40 @@ def test_the_model_gives_the_bytes_worked_out_by_hand():
 
 def test_generated_sequences_are_valid_use_every_call_and_survive_saving():
     names = set()
-    for seed in range(30):
-        steps = generate(seed, FEATURES)
+    for seed, scale in enumerate([*dict.fromkeys(PLAN), *[(300, 500)] * 10]):
+        steps = generate(seed, FEATURES, scale)
         assert saved.parse(saved.text(steps)) == steps
         rules = validate(steps)
         assert len(rules.closing()) == 1, "nothing is left to release"
         names |= {step.call for step in steps}
     assert names == CALLS.keys() - {"repeat", "end"}
-    assert generate(3, FEATURES) == generate(3, FEATURES) != generate(4, FEATURES)
-    assert not any(CALLS[step.call].needs for seed in range(5) for step in generate(seed, ()))
+    assert generate(3, FEATURES, PLAN[0]) == generate(3, FEATURES, PLAN[0]) != generate(4, FEATURES, PLAN[0])
+    assert not any(CALLS[step.call].needs for scale in set(PLAN) for step in generate(1, (), scale))
+
+
+def test_a_burst_shows_the_loss_of_any_one_call():
+    steps = generate(1, FEATURES, Scale(1000, 600, "bursts"))
+    sums = checksums(steps)
+    in_rows = {}
+    for index, step in enumerate(steps[1:-1], 1):
+        if steps[index - 1].call == step.call == steps[index + 1].call and CALLS[step.call].kind in (*WORK, "replay"):
+            in_rows[step.call] = index
+    assert in_rows.keys() == {name for name, call in CALLS.items() if call.kind in (*WORK, "replay")} - {"stage"}
+    for name, index in in_rows.items():
+        assert checksums(steps[:index] + steps[index + 1 :]) != sums, name
+
+
+def test_one_turn_of_the_plan_passes_the_limits_that_drivers_trip_on():
+    steps = [
+        step for seed, scale in enumerate(PLAN) if scale.style == "tour" for step in generate(seed, FEATURES, scale)
+    ]
+    for name in ("cuMemcpyHtoD", "cuMemcpyHtoDAsync", "cuMemcpyDtoH", "cuMemcpyDtoHAsync"):
+        assert max(step.size for step in steps if step.call == name) > 8 << 20
+    assert {CALLS[step.call].kind for step in steps if step.rows > 1 << 16} == {"copy", "fill"}
+    assert any(grid(step)[0] > 1 << 16 for step in steps if CALLS[step.call].kind == "launch")
+    crowd = generate(1, FEATURES, next(scale for scale in PLAN if scale.style == "crowd"))
+    live = Counter(step.call for step in takewhile(lambda step: CALLS[step.call].kind != "free", crowd))
+    assert min(live["cuMemAlloc"], live["cuMemAllocHost"]) > 256
 
 
 def edited(seed, features):

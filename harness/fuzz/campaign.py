@@ -16,7 +16,7 @@ from gpuvet.fuzz.edits import Steps
 from gpuvet.fuzz.triage import Finding, Triage
 from gpuvet.oracles.data import Data
 from gpuvet.oracles.fuzz import saved
-from gpuvet.oracles.fuzz.generate import generate
+from gpuvet.oracles.fuzz.generate import PLAN, generate
 from gpuvet.oracles.fuzz.model import checksums
 from gpuvet.oracles.fuzz.steps import Step, count_calls, loop
 from gpuvet.reports import text
@@ -24,7 +24,7 @@ from gpuvet.result import DRIVER_FAULTS, Key, Metric, Result
 from gpuvet.runner import Runner
 
 # The steps that each process lives for, in turn. Short lives give a fault in the Nth call more chances to be seen.
-_LIVES = [25_000, 25_000, 25_000, 250_000, 25_000, 25_000, 900_000]
+_LIVES = [10_000, 250_000, 25_000, 25_000, 25_000, 900_000]
 _SHOWN_STEPS = 40
 
 
@@ -75,7 +75,7 @@ class Campaign:
         self._say(f"as C: {source}")
 
     def _sequence(self, index: int) -> Steps:
-        return generate(Data(self._seed, "fuzz").key(str(index)), self._features)
+        return generate(Data(self._seed, "fuzz").key(str(index)), self._features, PLAN[index % len(PLAN)])
 
     def _prepare(self, index: int) -> tuple[Steps, list[int]]:
         steps = self._sequence(index)

@@ -10,7 +10,7 @@ from gpuvet.oracles.fuzz.rules import Rules
 from gpuvet.oracles.fuzz.steps import CALLS, HOST_REACH, WORK, Step, count_calls, loop, span, unrolled
 
 Steps = list[Step]
-_NUMBERS = ("depth", "rows", "gap", "dst_at", "src_at", "size", "dst_pitch", "src_pitch", "axis")
+_NUMBERS = ("depth", "rows", "gap", "dst_at", "src_at", "size", "dst_pitch", "src_pitch", "axis", "thread")
 _PLAIN = ("malloc", "cuMemAlloc", "write", "cuMemsetD8", "cuMemsetD8Async", "cuMemcpyDtoH", "cuMemcpyHtoD", "paint")
 _MOST_RUNS = 4
 

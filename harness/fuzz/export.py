@@ -9,7 +9,7 @@ import jinja2
 from gpuvet.compiler import nvrtc
 from gpuvet.fuzz.cases import KERNELS
 from gpuvet.oracles.fuzz.model import Model
-from gpuvet.oracles.fuzz.steps import CALLS, HOST, Call, Step, description, grid, loop, unrolled
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, Call, Step, description, grid, loop, unrolled
 
 _TYPES = {"b": "CUdeviceptr", "s": "CUstream", "e": "CUevent", "g": "CUgraph", "x": "CUgraphExec"}
 _MODES = ("GLOBAL", "THREAD_LOCAL", "RELAXED")
@@ -24,6 +24,8 @@ def source(steps: Sequence[Step], comments: Sequence[str]) -> str:
         comments=[re.sub(r"[^ -~]|[\\?]", " ", comment) for comment in comments],
         names=set(names),
         kernels=kernels,
+        threads=any(step.thread for step in steps),
+        shared=SHARED,
         stall=20_000_000 if "repeat" not in names and names.count("stall") < 100 else 2_000_000,
         body=_Body(steps).lines(),
         ptx=_ptx() if kernels else [],
@@ -154,7 +156,9 @@ class _Body:
             f"{'TABLE_' * (step.call == 'spell')}ARGS({_at(step.dst, step.dst_at)}, {src}, {step.size}, {step.value})"
         )
         shape = ", ".join(map(str, (*grid(step), step.block, 1, 1)))
-        return f"CU(cuLaunchKernel({step.call}, {shape}, 0, {_stream(step)}, {args}, NULL));"
+        shared = SHARED * (step.call == "stage")
+        function = "launch_from_new_thread" if step.thread else "cuLaunchKernel"
+        return f"CU({function}({step.call}, {shape}, {shared}, {_stream(step)}, {args}, NULL));"
 
     def _stall(self, step: Step, call: Call) -> str:
         return f"CU(cuLaunchKernel(gpuvet_stall, 1, 1, 1, 1, 1, 1, 0, {_stream(step)}, STALL_ARGS, NULL));"

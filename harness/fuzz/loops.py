@@ -21,6 +21,8 @@ def loops(steps: Steps) -> Iterator[Steps]:
         if name == "cuLaunchKernel":
             yield _launches(repeat, 1)
             yield _launches(repeat._replace(value=repeat.value // 2), 2)  # two keys show launches that change places
+            if threaded := sum(other.thread for other in steps):
+                yield _launches(repeat._replace(value=threaded + _SPARE_ROUNDS), 1, thread=1)
         elif CALLS[step.call].kind in WORK:
             if repeat.value <= MAX_CHECKS // 4:
                 yield mend(_checked_each_time(made, repeat, step))
@@ -38,13 +40,13 @@ def _made_for(step: Step, before: Steps) -> Steps:
     return [maker._replace(stream=0) if maker.dst else maker for maker in made]
 
 
-def _launches(repeat: Step, keys: int) -> Steps:
+def _launches(repeat: Step, keys: int, thread: int = 0) -> Steps:
     """One check is enough, since every `stir` builds on the one before."""
     setup = [Step("cuMemAlloc", 1, size=4), Step("cuMemsetD8", 1, size=4, value=1)]
     return [
         *setup,
         repeat,
-        *(Step("stir", 1, size=4, value=key, block=4) for key in range(keys)),
+        *(Step("stir", 1, size=4, value=key, block=4, thread=thread) for key in range(keys)),
         _END,
         *look(setup, 1, 0),
     ]

@@ -26,8 +26,18 @@ class Choices:
         share = self.one((1, 0.5, 0.15))
         return [thing for thing in things if self.chance(share)] or [self.one(things)]
 
-    def size(self, most: int) -> int:
-        """From 1 to `most`: all of it, beside a power of two, or anything."""
+    def shuffled(self, things: Sequence[T]) -> list[T]:
+        return sorted(things, key=lambda _: self.fraction())
+
+    def value(self, size: int) -> int:
+        """Of so many bytes. Drivers have short cuts for zeros and for equal bytes."""
+        limit = 1 << 8 * size
+        return self.one((0, 0, limit - 1)) if self.chance(0.25) else self.below(limit)
+
+    def size(self, most: int, large: bool = False) -> int:
+        """From 1 to `most`: all of it, beside a power of two, or anything. If `large`, in the top eighth."""
+        if large:
+            return most - self.offset(most // 8)
         way = self.fraction()
         if way < 0.2:
             return most

@@ -17,8 +17,11 @@ _FIVE = np.array(5, np.uint8)  # twice as quick as a plain number
 
 @functools.cache
 def _table(bits: int) -> Array:
-    x = np.arange(1 << bits, dtype=np.uint32) * np.uint32(2654435761)
-    return ((x ^ x >> 15) * np.uint32(2654435761) >> 24).astype(np.uint8)
+    table = np.empty(1 << bits, np.uint8)
+    for at in range(0, len(table), 1 << 16):  # in parts, which stay in the cache
+        x = np.arange(at, at + (1 << 16), dtype=np.uint32) * np.uint32(2654435761)
+        table[at : at + len(x)] = (x ^ x >> 15) * np.uint32(2654435761) >> 24
+    return table
 
 
 def pattern(key: int, size: int) -> Array:
@@ -63,7 +66,7 @@ class Model:
 
     def _compute(self, step: Step) -> None:
         dst = self.dst(step)
-        if step.call in ("write", "paint"):
+        if step.call in ("write", "paint", "stage"):
             dst[:] = pattern(step.value, step.size)
         elif step.call == "spell":
             dst[:] = np.resize(pattern(step.value, TABLE)[::-1], step.size)

@@ -8,6 +8,7 @@ from gpuvet.oracles.fuzz.steps import CALLS, HOST, MAX_SIZE, Call, Step, grid, s
 MAX_MEMORY = 256 << 20
 MAX_MANAGED = 16 << 20
 MAX_ROWS = 1 << 17
+MAX_STAGED = 16  # blocks, each of which costs an emulator all of its shared memory
 
 
 @dataclass(eq=False)
@@ -169,6 +170,8 @@ class Rules:
     def _launch(self, step: Step, call: Call) -> None:
         require(0 < step.block <= 1024 and step.axis < 3 and step.value < 256, "block, axis or value is out of range")
         require(not step.axis or grid(step)[step.axis] < 1 << 16, "its grid is too long for that axis")
+        require(step.call != "stage" or step.size <= MAX_STAGED * step.block, "it has too many blocks")
+        require(step.thread <= (0 if self.capture else 1), "thread must be 0, or outside a capture 1")
         self._queue(step.stream, self._touches(step, call))
 
     def _stall(self, step: Step, call: Call) -> None:

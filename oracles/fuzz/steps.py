@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-MAX_SIZE = 8 << 20  # of one buffer
+MAX_SIZE = 16 << 20  # of one buffer
 MAX_STEPS = 1_000_000
 MAX_CHECKS = 20_000  # each prints a line, and the runner limits those
 TABLE = 4000  # bytes in the parameter that `spell` takes by value
+SHARED = 64 << 10  # bytes of dynamic shared memory for `stage`: more than a kernel has without opting in
 
 # Kinds of memory. "pooled" is from cuMemAllocAsync, and "registered" is "pageable" while it is page-locked.
 DEVICE = frozenset({"device", "pooled", "managed"})
@@ -36,6 +37,7 @@ class Step(NamedTuple):
     gap: int = 0  # unused rows between slices
     block: int = 1  # threads
     axis: int = 0  # along which the grid lies
+    thread: int = 0  # 1 if a new thread of the host makes the launch
 
 
 class Call(NamedTuple):
@@ -58,7 +60,7 @@ def _with_async(name: str, call: Call) -> dict[str, Call]:
 
 
 _NEW, _WRITE, _COPY = _fields("dst size"), _fields("dst dst_at size value"), _fields("dst dst_at src src_at size")
-_LAUNCH = _fields("block axis stream")
+_LAUNCH = _fields("block axis stream thread")
 _COPY_2D = (*_COPY, "rows", "dst_pitch", "src_pitch")
 _ANY = DEVICE | HOST
 
@@ -89,6 +91,7 @@ CALLS = {
     **_with_async("cuMemcpy3D", Call("copy", (*_COPY_2D, "depth", "gap"), _ANY, _ANY)),
     "paint": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
     "spell": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
+    "stage": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH, needs="large_shared"),
     "stir": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
     "mix": Call("launch", (*_COPY, "value", *_LAUNCH), KERNEL_REACH, KERNEL_REACH),
     "stall": Call("stall", ("stream",)),

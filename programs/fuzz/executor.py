@@ -4,6 +4,7 @@ import ctypes
 import struct
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from gpuvet.guest_runner.buffers import host_array
 from gpuvet.guest_runner.door import error_name
 from gpuvet.guest_runner.errors import CallFailed, Wrong
 from gpuvet.oracles.fuzz.model import pattern
-from gpuvet.oracles.fuzz.steps import CALLS, HOST, TABLE, Call, Step, description, grid
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, TABLE, Call, Step, description, grid
 
 POLL_SECONDS = 100
 _NOT_READY = int(driver.CUresult.CUDA_ERROR_NOT_READY)
 _MEMORY_TYPES = {True: driver.CUmemorytype.CU_MEMORYTYPE_HOST, False: driver.CUmemorytype.CU_MEMORYTYPE_DEVICE}
+_DYNAMIC_SHARED = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _PARAMETERS = struct.Struct("QQII")
 
 # Not numpy's memory, which could go while it is still registered.
@@ -46,7 +48,10 @@ class Executor:
 
     def run(self, steps: Sequence[Step]) -> Iterator[Any]:
         """Yields what each check sees, and then the number of steps."""
-        if any(step.call == "stall" for step in steps):
+        names = {step.call for step in steps}
+        if "stage" in names:
+            self._cu("cuFuncSetAttribute", self._kernels["stage"].handle, _DYNAMIC_SHARED, SHARED)
+        if "stall" in names:
             _ = self._gpu.call_seconds  # measured by the first stall, which a capture would not allow
         methods = {name: getattr(self, "_" + call.kind) for name, call in CALLS.items()}
         for number, step in enumerate(steps, 1):
@@ -121,9 +126,15 @@ class Executor:
         _PARAMETERS.pack_into(self._parameters.data, 0, dst, src, step.size, step.value)
         if step.call == "spell":
             self._parameters[_PARAMETERS.size :] = pattern(step.value, TABLE)
-        shape = (self._kernels[step.call].handle, *grid(step), step.block, 1, 1, 0)
+        shape = (self._kernels[step.call].handle, *grid(step), step.block, 1, 1, SHARED * (step.call == "stage"))
         args = (*shape, self._streams[step.stream], ctypes.addressof(self._table), 0)
-        self._call("cuLaunchKernel", args, f"cuLaunchKernel<{step.call}>{self._label}")
+        text = f"cuLaunchKernel<{step.call}>{self._label}"
+        if not step.thread:
+            self._call("cuLaunchKernel", args, text)
+            return
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self._cu, "cuCtxSetCurrent", self._gpu.context).result()
+            thread.submit(self._call, "cuLaunchKernel", args, text).result()
 
     def _stall(self, step: Step, call: Call) -> None:
         self._gpu.stall(self._streams[step.stream])

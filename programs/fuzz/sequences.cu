@@ -22,6 +22,15 @@ extern "C" __global__ void spell(u8 *dst, const u8 *, u32 size, u32, const Table
     if (i < size) dst[i] = table.bytes[3999 - i % 4000];
 }
 
+// By way of the far end of 64 KiB of dynamic shared memory.
+extern "C" __global__ void stage(u8 *dst, const u8 *, u32 size, u32 key) {
+    extern __shared__ u8 room[];
+    volatile u8 *own = room + 65535 - threadIdx.x;
+    const u32 i = place();
+    *own = pattern(key + i);
+    if (i < size) dst[i] = *own;
+}
+
 // These two give other bytes if they are repeated, or change places.
 extern "C" __global__ void stir(u8 *dst, const u8 *, u32 size, u32 key) {
     const u32 i = place();
