@@ -10,12 +10,12 @@ import pytest
 from gpuvet import config
 from gpuvet.errors import UserError
 from gpuvet.fuzz import cases, edits
-from gpuvet.fuzz.loops import loops
+from gpuvet.fuzz.loops import last_row, loops
 from gpuvet.fuzz.shrink import Shrinker
 from gpuvet.oracles.fuzz import saved
 from gpuvet.oracles.fuzz.generate import PLAN, Scale, generate
 from gpuvet.oracles.fuzz.model import checksums, expectations, validate
-from gpuvet.oracles.fuzz.steps import CALLS, FEATURES, WORK, count_calls, grid, unrolled
+from gpuvet.oracles.fuzz.steps import CALLS, FEATURES, WORK, count_calls, grid, loop, unrolled
 from gpuvet.runner import Runner
 from gpuvet.settings import Settings
 
@@ -125,12 +125,25 @@ def test_one_turn_of_the_plan_passes_the_limits_that_drivers_trip_on():
     assert min(live["cuMemAlloc"], live["cuMemAllocHost"]) > 256
 
 
+@pytest.mark.parametrize("name", ["cuGraphLaunch", "cuMemcpyHtoDAsync"])
+def test_the_first_loop_to_try_after_a_burst_repeats_its_call_as_often(name):
+    steps = generate(1, FEATURES, Scale(5000, 6000, "bursts"))
+    start = next(at for at in range(len(steps)) if {step.call for step in steps[at : at + 55]} == {name})
+    steps = steps[: next(at for at in range(start, len(steps)) if steps[at].call == "check") + 1]
+    assert last_row(steps).call == name and not last_row(steps[:20])
+    first = next(loops(steps))
+    validate(unrolled(first))
+    start, stop, rounds = loop(first)
+    assert name in [step.call for step in first[start:stop]] and count_calls(first) <= 10
+    assert rounds >= sum(step.call == name for step in steps)
+
+
 def edited(seed, features):
     """A walk through the shrinker's edits."""
     draw = random.Random(seed)
     steps = generate(seed, features, (300, 70))
     steps = steps[: max(index for index, step in enumerate(steps) if step.call == "check") + 1]
-    yield from draw.sample([loop for loop in loops(steps) if count_calls(loop)], 3)
+    yield from draw.sample(list(filter(count_calls, loops(steps))), 3)
     yield next(edits.stalled(steps))
     for _ in range(12):
         thinned = [step for step in steps if edits.makes(step) or draw.random() < 0.9]

@@ -1,5 +1,6 @@
 """Ways to make a sequence smaller. An edit may leave it invalid; mend() then makes a correct program of it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ Steps = list[Step]
 _NUMBERS = ("depth", "rows", "gap", "dst_at", "src_at", "size", "dst_pitch", "src_pitch", "axis", "thread")
 _PLAIN = ("malloc", "cuMemAlloc", "write", "cuMemsetD8", "cuMemsetD8Async", "cuMemcpyDtoH", "cuMemcpyHtoD", "paint")
 _MOST_RUNS = 4
+_CROWD = 100
 
 
 def cost(steps: Sequence[Step]) -> tuple[int, ...]:
@@ -99,6 +101,14 @@ def without_bystanders(steps: Steps) -> Iterator[Steps]:
 def without_calls(steps: Steps) -> Iterator[Steps]:
     for name in dict.fromkeys(step.call for step in steps if not makes(step)):
         yield [step for step in steps if step.call != name]
+
+
+def without_crowds(steps: Steps) -> Iterator[Steps]:
+    """With none, or with only, the buffers of which one call made hundreds."""
+    for name, count in Counter(step.call for step in steps if makes(step)).items():
+        if count >= _CROWD:
+            yield [step for step in steps if step.call == name]
+            yield [step for step in steps if step.call != name]
 
 
 def without_pairs(steps: Steps) -> Iterator[Steps]:

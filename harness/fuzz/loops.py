@@ -1,5 +1,6 @@
 """For a fault in the Nth call: one call in a loop, in place of all that the process did."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from gpuvet.fuzz.edits import Steps, as_call, look, makes, mend, writers
@@ -8,11 +9,19 @@ from gpuvet.oracles.fuzz.steps import CALLS, MAX_CHECKS, MAX_STEPS, WORK, Step, 
 
 _WAIT, _END = Step("cuCtxSynchronize"), Step("end")
 _SPARE_ROUNDS = 8
+_ROW = 60  # steps
+
+
+def last_row(steps: Steps) -> Step | None:
+    """A step of the burst with which the sequence ends, if it ends with one and a look at its effect."""
+    name, count = Counter(step.call for step in steps[-_ROW:]).most_common(1)[0]
+    in_row = count >= _ROW - 10 and CALLS[name].kind in (*WORK, "replay")
+    return next(step for step in reversed(steps) if step.call == name) if in_row else None
 
 
 def loops(steps: Steps) -> Iterator[Steps]:
     """One for each call, as often as the sequence made it; first those most likely to be at fault."""
-    suspects = [steps[-1], *(steps[index] for index in writers(steps)), *reversed(steps)]
+    suspects = [last_row(steps) or steps[-1], *(steps[index] for index in writers(steps)), *reversed(steps)]
     for name in filter(None, dict.fromkeys(driver_call(step.call) for step in suspects)):
         places = [index for index, step in enumerate(steps) if driver_call(step.call) == name]
         place = min(places, key=lambda index: (steps[index].call == "stall", steps[index].size * steps[index].rows))
@@ -23,6 +32,8 @@ def loops(steps: Steps) -> Iterator[Steps]:
             yield _launches(repeat._replace(value=repeat.value // 2), 2)  # two keys show launches that change places
             if threaded := sum(other.thread for other in steps):
                 yield _launches(repeat._replace(value=threaded + _SPARE_ROUNDS), 1, thread=1)
+        elif name == "cuGraphLaunch":
+            yield _replays(repeat)
         elif CALLS[step.call].kind in WORK:
             if repeat.value <= MAX_CHECKS // 4:
                 yield mend(_checked_each_time(made, repeat, step))
@@ -50,6 +61,17 @@ def _launches(repeat: Step, keys: int, thread: int = 0) -> Steps:
         _END,
         *look(setup, 1, 0),
     ]
+
+
+def _replays(repeat: Step) -> Steps:
+    setup = [Step("cuMemAlloc", 1, size=4), Step("cuMemsetD8", 1, size=4, value=1), Step("cuStreamCreate", stream=1)]
+    capture = [
+        Step("cuStreamBeginCapture", stream=1),
+        Step("stir", 1, size=4, block=4, stream=1),
+        Step("cuStreamEndCapture", stream=1, graph=1),
+        Step("cuGraphInstantiate", graph=1),
+    ]
+    return [*setup, *capture, repeat, Step("cuGraphLaunch", graph=1), _END, *look(setup, 1, 0)]
 
 
 def _checked_each_time(made: Steps, repeat: Step, step: Step) -> Steps:

@@ -24,6 +24,7 @@ class Shrinker:
         before = None
         while before != self.best and self._has_time():
             before = self.best
+            self._first_that_fails(edits.without_crowds)
             self._first_that_fails(edits.without_bystanders)
             if len(self.best) > _MANY:
                 self._first_that_fails(edits.without_calls)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from gpuvet.fuzz import cases, edits
 from gpuvet.fuzz.edits import Steps
-from gpuvet.fuzz.loops import loops
+from gpuvet.fuzz.loops import last_row, loops
 from gpuvet.fuzz.shrink import Shrinker
 from gpuvet.oracles.fuzz.model import validate
 from gpuvet.oracles.fuzz.steps import Step, count_calls, loop, unrolled
@@ -76,8 +76,10 @@ class Triage:
     def run(self) -> None:
         found = self.best
         with suppress(Unusable):
-            if self._has_time() and self._reproduce():
-                self._shrink()
+            # A failure at the end of a burst is likely in the Nth call, and a loop is quicker than all the history.
+            looped = bool(last_row(found.steps)) and self._loop(3)
+            if looped or (self._has_time() and self._reproduce()):
+                self._shrink(looped)
                 if self._outcome == "hang":
                     self._limit = 120
                     confirmed = self._replay(self.best.steps, 1)
@@ -98,9 +100,9 @@ class Triage:
             )
         return self.best.failures > 0
 
-    def _shrink(self) -> None:
+    def _shrink(self, looped: bool) -> None:
         # A call that fails or hangs has named itself, and may do so again with nothing around it.
-        polished = (self._outcome != "wrong" and self._loop(1)) or self._shrink_warm()
+        polished = looped or (self._outcome != "wrong" and self._loop(1)) or self._shrink_warm()
         if len(self.best.steps) > _SHORT:
             polished = self._loop(None)
         # Even so a new process may need less, since it has no stale bytes that happen to be right.
