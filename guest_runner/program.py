@@ -43,7 +43,7 @@ def program(
     level: str = "standard",
     needs: Sequence[str] = (),
     after: Sequence[str] = RUNGS,
-    timeout: float = 120,
+    timeout: float | None = None,
     context: bool = True,
     fresh: bool = False,
     faults: bool = False,
@@ -53,7 +53,7 @@ def program(
     cases: lists of values to cross, or one mapping for each case.
     needs: features without which the cases skip.
     after: the bring-up rungs whose failure blocks them.
-    timeout: seconds for the whole case. One driver call may take 30 of them, or a quarter if that is more.
+    timeout: seconds for a case: 120, or 600 at the full level. One driver call may take 30, or a quarter if more.
     context: False to start with no context made current, and no synchronisation at the end.
     fresh: each case gets a process in which the driver has not been called, and which ends with it.
     faults: each case faults the device on purpose, so its process ends and the Xids of a faulty program are allowed.
@@ -71,6 +71,7 @@ def program(
     for key, value in (item for params in cases for item in params.items()):
         if type(value) not in (int, bool, float, str) or not re.fullmatch(r"[\w.+-]+", str(value), re.ASCII):
             raise ValueError(f"{key}={value!r} cannot go in a case id: use a number, or letters, digits and _.+-")
+    timeout = timeout or (600 if level == "full" else 120)  # a shared GPU can take a time slice for every call
     caller = sys._getframe(1).f_globals["__name__"]
     listed = [dict(params) for params in cases]
     spec = Spec(oracle, listed, level, tuple(needs), tuple(after), timeout, context, fresh, faults, caller)

@@ -23,6 +23,8 @@ _WARNING = re.compile(r"WARNING: |lockup|blocked for more than|Out of memory|SXi
 _PCI = re.compile(
     r"(?<![\w:])(?:PCI:|device=)?(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?![\w:]*:[0-9a-f])", re.I
 )
+# An Xid 13's first lines name no process, or whichever one was in the driver. This line ends it, and names the owner.
+_OWNER = re.compile(r"NVRM: Xid \([^)]*\): (13, .*Graphics Exception: (channel|ChID)|43, )")
 _PROCESS = re.compile(r"\bpid=(\d+)(?:, name=([^,]+))?")
 
 
@@ -58,11 +60,12 @@ class KernelLog:
         self._text.add(line.encode(errors="replace") + b"\n")
         finding, xid = self.judge(line, foreign), _XID.search(line)
         alarming = bool(finding and finding.outcome)
-        if xid and _PROCESS.search(line) and int(xid[2]) in (13, 43) and not self._elsewhere(line):
+        owner = _OWNER.search(line)
+        if owner and not self._elsewhere(line):
             for earlier in self.unowned if alarming else ():
                 self._keep(earlier)
             self.unowned = []
-        if finding and alarming and xid and xid[2] == "13" and "pid=" not in line:
+        if finding and alarming and xid and xid[2] == "13" and not owner:
             self.unowned = [*self.unowned, finding][:_MAX_NOTES]
         elif finding:
             self._keep(finding)

@@ -87,7 +87,7 @@ def test_a_declared_fault_covers_only_the_xids_of_a_faulty_kernel(log):
 )
 def test_the_last_line_of_an_xid_13_says_whose_the_others_are(log, last_line, alarmed):
     log.hear("NVRM: Xid (PCI:0000:01:00): 13, Graphics SM Warp Exception on (GPC 1, TPC 4, SM 0): Misaligned", False)
-    log.hear("NVRM: Xid (PCI:0000:01:00): 13, Graphics Exception: ESR 0x519730=0x3000f", False)
+    log.hear(f"NVRM: Xid (PCI:0000:01:00): 13, pid=7, name={log.name}, Graphics Exception: ESR 0x519730=0x3", False)
     log.hear(last_line, False)
     assert log.alarmed == alarmed == any(finding.outcome for finding in log.take()[0])
 
