@@ -31,6 +31,10 @@ def sizes(data: Data, kind: str) -> Iterator[Expected]:
         yield Expected("ends", noise(data, min(size, 2 * EDGE), str(size)), size=size)
 
 
+def far_end(data: Data, kind: str, mib: int) -> Iterator[Expected]:
+    yield Expected("end", noise(data, EDGE))
+
+
 def crowd(data: Data, count: int) -> Iterator[Expected]:
     yield Expected("misplaced", "none", count=count)
     yield Expected("misremembered", "none", count=count)

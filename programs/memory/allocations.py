@@ -51,7 +51,7 @@ def _take(gpu: Gpu, kind: str, nbytes: int) -> Callable[[], object]:
 
 
 @gated(oracle.accounting, _kinds("device", "pitched", "pool", "own_pool", "virtual", "array", mib=64))
-@gated(oracle.accounting, _kinds("device", "pool", mib=4100))
+@gated(oracle.accounting, _kinds("device", mib=4100))
 def accounting(gpu: Gpu, data: Data, kind: str, mib: int) -> Iterator[Any]:
     """Free memory falls by about the size of an allocation, and comes back when it is freed."""
     gpu.require_memory(mib << 20)
@@ -86,6 +86,15 @@ def sizes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
             end.write(part)
     for parts in ends:
         yield np.concatenate([end.read() for end in parts])
+
+
+@gated(oracle.far_end, _kinds("pool", "virtual", mib=4100))
+def far_end(gpu: Gpu, data: Data, kind: str, mib: int) -> Iterator[Any]:
+    """An allocation of more than 2^32 bytes is there to its end."""
+    block = Block(gpu, kind, mib << 20)
+    end = Block(gpu, kind, EDGE, at=block.ptr + block.nbytes - EDGE)
+    end.write(noise(data, EDGE))
+    yield end.read()
 
 
 @program(oracle=oracle.crowd, cases={"count": [5100]})
