@@ -16,9 +16,9 @@ class Scale(NamedTuple):
 
 _TINY, _SMALL, _MEDIUM = Scale(300, 2000), Scale(5000, 2000), Scale(150_000, 400)
 _BURSTS, _CROWD = Scale(5000, 12_000, "bursts"), Scale(300, 270, "crowd")
-_LARGE, _HUGE = Scale(2_500_000, 1000, "tour"), Scale(12_000_000, 100, "tour")
+_LARGE, _HUGE = Scale(3_000_000, 1000, "tour"), Scale(12_000_000, 100, "tour")
 _ROUND = [_SMALL, _TINY, _MEDIUM, _LARGE, _SMALL, _BURSTS, _SMALL, _MEDIUM, _TINY, _BURSTS, _SMALL, _BURSTS]
-PLAN = [*_ROUND[:5], _CROWD, *_ROUND[5:], *_ROUND, _HUGE]  # taken in turn, so that no style is left to luck
+PLAN = [*_ROUND[:5], _CROWD, _HUGE, *_ROUND[5:], *_ROUND]  # taken in turn, so that no style is left to luck
 _BURST = 400  # calls in a row
 _FLAT_COPIES = [name for name, call in CALLS.items() if call.kind == "copy" and "rows" not in call.fields]
 
@@ -65,8 +65,9 @@ class _Styles(Moves):
         names = draw.shuffled(self.work)
         if bulky:  # there is time for few, and it is flat transfers that drivers cut into chunks
             names = draw.shuffled(_FLAT_COPIES)
+        self.new_stream(flags=(1,))  # non-blocking, so that work which strays to the default stream shows
         for name in names:
-            self.stream = draw.one(self.streams[1:])  # the blocking calls cover the default one
+            self.stream = self.streams[-1]
             if len(self.steps) < length and (step := self.draw_work(name, large=True)):
                 if step.src:
                     self.repaint(step.src)

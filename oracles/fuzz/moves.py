@@ -132,9 +132,9 @@ class Moves(Builder):
         self.stream = self.draw.one(self.streams)
         self.new_buffer(self.draw.one(self.allocators))
 
-    def new_stream(self) -> None:
+    def new_stream(self, flags: tuple[int, ...] = (0, 1, 1)) -> None:
         self.streams.append(next(self.numbers))
-        self.add(Step("cuStreamCreate", stream=self.streams[-1], value=self.draw.one((0, 1, 1))))
+        self.add(Step("cuStreamCreate", stream=self.streams[-1], value=self.draw.one(flags)))
 
     def new_event(self) -> None:
         self.events.append(next(self.numbers))
