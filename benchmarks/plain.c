@@ -6,7 +6,7 @@
 
 #define CHECK(call) \
     if ((call) != CUDA_SUCCESS) return fprintf(stderr, "%s failed\n", #call), 1
-enum { WARM_UPS = 2, REPEATS = 15 };
+enum { COPIES = 16 };  // the first warms up
 
 int main(int argc, char **argv) {
     CUdevice device;
@@ -20,25 +20,25 @@ int main(int argc, char **argv) {
     const size_t host_bytes = strtoull(argv[1], NULL, 10), device_bytes = strtoull(argv[2], NULL, 10);
     void *host;
     CUdeviceptr from, to;
-    CUevent begin, end;
+    CUevent after[COPIES];
     CHECK(cuMemHostAlloc(&host, host_bytes, 0));
     memset(host, 1, host_bytes);
     CHECK(cuMemAlloc(&from, device_bytes));
     CHECK(cuMemAlloc(&to, device_bytes));
-    CHECK(cuEventCreate(&begin, 0));
-    CHECK(cuEventCreate(&end, 0));
+    for (int copy = 0; copy < COPIES; copy++) CHECK(cuEventCreate(&after[copy], 0));
     const char *names[] = {"upload_pinned", "download_pinned", "device_copy"};
     for (int kind = 0; kind < 3; kind++) {
-        for (int round = -WARM_UPS; round < REPEATS; round++) {
-            float milliseconds;
-            CHECK(cuEventRecord(begin, 0));
+        for (int copy = 0; copy < COPIES; copy++) {
             if (kind == 0) CHECK(cuMemcpyHtoDAsync(from, host, host_bytes, 0));
             if (kind == 1) CHECK(cuMemcpyDtoHAsync(host, from, host_bytes, 0));
             if (kind == 2) CHECK(cuMemcpyDtoDAsync(to, from, device_bytes, 0));
-            CHECK(cuEventRecord(end, 0));
-            CHECK(cuEventSynchronize(end));
-            CHECK(cuEventElapsedTime(&milliseconds, begin, end));
-            if (round >= 0) printf("%s %f\n", names[kind], (kind == 2 ? 2 * device_bytes : host_bytes) / 1e6 / milliseconds);
+            CHECK(cuEventRecord(after[copy], 0));
+        }
+        CHECK(cuCtxSynchronize());
+        for (int copy = 1; copy < COPIES; copy++) {
+            float milliseconds;
+            CHECK(cuEventElapsedTime(&milliseconds, after[copy - 1], after[copy]));
+            printf("%s %f\n", names[kind], (kind == 2 ? 2 * device_bytes : host_bytes) / 1e6 / milliseconds);
         }
     }
     return 0;
