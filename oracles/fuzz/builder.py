@@ -3,14 +3,14 @@
 from gpuvet.oracles.fuzz.choices import Choices
 from gpuvet.oracles.fuzz.order import Invalid, Race
 from gpuvet.oracles.fuzz.rules import Rules
-from gpuvet.oracles.fuzz.steps import CALLS, HOST, HOST_REACH, Step, span
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, HOST_REACH, WAITS, Step, span
 
 
 class Builder:
     def __init__(self, draw: Choices) -> None:
         self.draw, self.rules = draw, Rules()
         self.steps: list[Step] = []
-        self.waits = draw.some([name for name, call in CALLS.items() if call.kind == "wait"])
+        self.waits = draw.some(WAITS)
         self.streams, self.events = [0], list[int]()
         self.stream = 0  # where work goes, for now
         self.care = 0.1 if draw.chance(0.15) else 1  # how often bytes are read, with a wait, before being overwritten

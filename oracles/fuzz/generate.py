@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuvet.oracles.fuzz.choices import Choices
 from gpuvet.oracles.fuzz.moves import Moves
-from gpuvet.oracles.fuzz.steps import CALLS, HOST, Step
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, WAITS, Step
 
 
 class Scale(NamedTuple):
@@ -65,6 +65,9 @@ class _Styles(Moves):
         names = draw.shuffled(self.work)
         if bulky:  # there is time for few, and it is flat transfers that drivers cut into chunks
             names = draw.shuffled(_FLAT_COPIES)
+        self.waits = WAITS  # every wait and every kind of event, since each call here is held back
+        for flags in CALLS["cuEventCreate"].flags:
+            self.new_event((flags,))
         self.new_stream(flags=(1,))  # non-blocking, so that work which strays to the default stream shows
         for name in names:
             self.stream = self.streams[-1]

@@ -136,9 +136,9 @@ class Moves(Builder):
         self.streams.append(next(self.numbers))
         self.add(Step("cuStreamCreate", stream=self.streams[-1], value=self.draw.one(flags)))
 
-    def new_event(self) -> None:
+    def new_event(self, flags: tuple[int, ...] = (0, 0, 0, 1, 2, 2, 2, 3)) -> None:
         self.events.append(next(self.numbers))
-        self.add(Step("cuEventCreate", event=self.events[-1], value=self.draw.one((0, 0, 0, 1, 2, 2, 2, 3))))
+        self.add(Step("cuEventCreate", event=self.events[-1], value=self.draw.one(flags)))
 
     def renew_handle(self) -> None:
         """Destroys a stream or an event, whose work may be unfinished."""

@@ -118,6 +118,7 @@ for _bits in (8, 16, 32):
     CALLS |= _with_async(f"cuMemsetD2D{_bits}", Call("fill", (*_WRITE, "rows", "dst_pitch"), DEVICE, unit=_bits // 8))
 
 WORK = ("copy", "fill", "launch")
+WAITS = [name for name, call in CALLS.items() if call.kind == "wait"]
 FEATURES = tuple(call.needs for call in CALLS.values() if call.needs)
 
 
