@@ -100,8 +100,8 @@ def _few(lines: list[str], limit: int = _SHOWN) -> list[str]:
 
 def _merged(runs: Sequence[Run]) -> Iterator[Result]:
     """A case that several runs hold becomes further rounds, so that no failure is lost and no name repeats."""
-    folders = [run.folder.resolve() for run in runs]
-    if twice := [folder for folder, count in Counter(folders).items() if count > 1]:
+    given = Counter((run.folder.resolve(), run.begin.time, run.begin.seed) for run in runs)
+    if twice := [folder for (folder, _, _), count in given.items() if count > 1]:
         raise UserError(f"{twice[0]} is given twice")
     rounds: Counter[tuple[str, str]] = Counter()
     for run in runs:
