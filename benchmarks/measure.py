@@ -14,7 +14,6 @@ GPUVET = str(Path(sys.executable).with_name("gpuvet"))
 @dataclass
 class Cost:
     seconds: float
-    cpu_seconds: float
     peak_mb: float  # of its largest process
 
 
@@ -28,4 +27,4 @@ def measure(argv: list[str], cwd: Path, env: dict[str, str] | None = None) -> Co
         if status:
             output.seek(0)
             sys.exit(f"{' '.join(argv)} failed:\n{output.read()[-5000:]}")
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Cost(seconds, usage.ru_maxrss / 1024)

@@ -3,7 +3,6 @@
 import functools
 import subprocess
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,11 +41,3 @@ def qemus(folder):
 
 def qemu_pid(folder):
     return next((pid for pid, program in qemus(folder).items() if "qemu-system" in program), None)
-
-
-def until(condition, seconds=600):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return value

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from guests import GUEST, configure, qemu_pid, qemus, until
+from guests import GUEST, configure, qemu_pid, qemus
+from toy import eventually
 
 from conftest import ROOT
 from gpuvet import config
@@ -56,9 +57,9 @@ def test_one_boot_from_login_to_reset(project):
             guest.open(["true"])
 
         waiting.write(b"\n")
-        assert until(guest.cause_of_death) == "the guest was reset"
+        assert eventually(guest.cause_of_death, 600) == "the guest was reset"
         waiting.close()
-    until(lambda: not qemus(project.path), 30)
+    eventually(lambda: not qemus(project.path), 30)
 
 
 def test_with_known_hosts_the_console_is_not_trusted_and_the_remedy_works(project):
@@ -95,7 +96,7 @@ def test_a_failure_to_boot_says_why(project, changes, words):
     with transport(project, **changes) as guest, pytest.raises(Broken) as raised:
         guest.open(["true"])
     raised.match(f"^[^\n]*{words}")
-    until(lambda: not qemus(project.path), 30)
+    eventually(lambda: not qemus(project.path), 30)
 
 
 def test_an_image_with_its_own_boot_loader_is_booted(project):
@@ -115,12 +116,12 @@ def test_qemu_does_not_outlive_gpuvet(project, number):
     configure(project, 'binary = "./qemu-wrapper"\n')
     process = project.start("run", "--target=guest-vm", "--out=run", "p2/seq5")
     try:
-        until(lambda: qemu_pid(project.path), 120)
+        eventually(lambda: qemu_pid(project.path), 120)
         process.send_signal(number)
         process.communicate(timeout=120)
     finally:
         process.kill()
-    until(lambda: not qemus(project.path), 30)
+    eventually(lambda: not qemus(project.path), 30)
 
 
 def add_target(file):
