@@ -33,28 +33,27 @@ class Door:
         self.used: set[str] = set()
         self._functions: dict[str, Callable[..., Any]] = {}
 
-    def call(self, name: str, args: tuple[Any, ...], label: str = "") -> tuple[int, tuple[Any, ...]]:
-        """The status and the outputs. Buffers and arrays go in as their addresses."""
-        function = self._functions.get(name) or self._find(name)
+    def call(self, name: str, args: tuple[Any, ...], label: str = "", allowed: int | None = None) -> tuple[int, Any]:
+        """Like enter(), but buffers and arrays go in as their addresses, and by default any status will do."""
         args = tuple([a.ptr if type(a) is Buffer else a.ctypes.data if type(a) is np.ndarray else a for a in args])
-        self.used.add(name)
-        status, outputs = self._enter(name, function, args, _describe(name, args, label))
-        return status, tuple([int(out) if type(out) is driver.CUdeviceptr else out for out in outputs])
+        status, outputs = self.enter(name, args, _describe(name, args, label), allowed)
+        return status, outputs and [int(out) if type(out) is driver.CUdeviceptr else out for out in outputs]
+
+    def checked(self, name: str, args: tuple[Any, ...], label: str = "") -> Any:
+        """The call's output: None, a value, or a tuple of them."""
+        outputs = self.call(name, args, label, 0)[1]
+        return None if not outputs else outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def prepare(self, name: str, args: tuple[Any, ...], allowed: int = 0) -> Callable[[], int]:
-        """A call to make many times, described only once. It gives its status, which must be 0 or `allowed`."""
-        function, text = self._find(name), _describe(name, args, "")
+        """A call to make many times, described only once. It gives its status."""
+        self._find(name)  # now, since finding it may take a call of its own
+        text = _describe(name, args, "")
+        return lambda: self.enter(name, args, text, allowed)[0]
+
+    def enter(self, name: str, args: tuple[Any, ...], text: str, allowed: int | None = 0) -> tuple[int, list[Any]]:
+        """Makes the call, recorded as `text`. Gives its status, which must be 0 or `allowed`, and its outputs."""
+        function = self._functions.get(name) or self._find(name)
         self.used.add(name)
-
-        def call() -> int:
-            status = self._enter(name, function, args, text)[0]
-            if status and status != allowed:
-                raise CallFailed(f"{text} returned {error_name(status)} ({status})")
-            return status
-
-        return call
-
-    def _enter(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], text: str) -> tuple[int, Any]:
         slot = self._begin(text)
         status = RAISED
         try:
@@ -74,22 +73,9 @@ class Door:
             status, outputs = int(unknown[1]), []
         finally:
             self.ring.end(slot, status if -(1 << 31) <= status < 1 << 31 else RAISED)
-        return status, outputs
-
-    def checked(self, name: str, args: tuple[Any, ...], label: str = "") -> Any:
-        """The call's output: None, a value, or a tuple of them."""
-        status, outputs = self.call(name, args, label)
-        if status:
-            raise CallFailed(f"{_describe(name, args, label)} returned {error_name(status)} ({status})")
-        return outputs[0] if len(outputs) == 1 else outputs or None
-
-    def terse(self, name: str, args: tuple[Any, ...], text: str) -> Any:
-        """A checked call's outputs, as the bindings give them. Recording it as `text` halves its cost."""
-        self.used.add(name)
-        status, outputs = self._enter(name, self._functions.get(name) or self._find(name), args, text)
-        if status:
+        if status and allowed not in (None, status):
             raise CallFailed(f"{text} returned {error_name(status)} ({status})")
-        return outputs
+        return status, outputs
 
     def recorded(self, text: str, action: Callable[[], Any]) -> Any:
         """For the rare step that enters the driver some other way, such as dlopen or a ctypes call."""

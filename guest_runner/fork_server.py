@@ -1,6 +1,7 @@
 """Holds numpy and the bindings ready, never touches the driver, and starts every process on the target."""
 
 import fcntl
+import gc
 import json
 import os
 import select
@@ -30,6 +31,7 @@ def main(fd: int) -> None:
     def tell(**news: int) -> None:
         supervisor.send(json.dumps(news).encode())
 
+    gc.freeze()  # or each worker's first collection would walk, and so copy, all that is imported here
     adopt_orphans()  # or one that starts a session of its own would outlive the run
     try:
         tell()

@@ -1,12 +1,11 @@
-"""The `gpuvet` command. Each subcommand imports what it needs, so that --help is quick."""
+"""The subcommands of `gpuvet`. Each imports what it needs, so that --help is quick."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gpuvet.errors import Broken, UserError
+from gpuvet.errors import UserError
 
 app = typer.Typer(
     help="Does CUDA work correctly on this target, and if not, which call broke?",
@@ -15,7 +14,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-USAGE_ERROR = 4
 
 Paths = Annotated[list[str] | None, typer.Argument(help="Files, folders, program ids or case ids. Default: all.")]
 TargetName = Annotated[str, typer.Option("--target", help="local, software, ssh://[user@]host[:port], or configured.")]
@@ -36,25 +34,6 @@ def say(line: str) -> None:
 def run_help() -> None:
     """Run the suite on a target. Takes pytest's arguments too."""
     raise AssertionError("main() hands `run` to pytest")
-
-
-def run(args: list[str]) -> int:
-    import pytest
-
-    from gpuvet.plugin.options import usage
-
-    if {"-h", "--help"} & set(args):
-        print(usage())
-        return 0
-    if not any(arg.partition("=")[0] in ("--target", "--resume", "--emit") for arg in args):
-        raise UserError("run needs --target NAME; `--target software` needs no GPU")
-    # A project's own pytest set-up, and whatever plugins happen to be installed, have no say in a verdict.
-    own = ["-p", "gpuvet.plugin", "-p", "xdist", f"--rootdir={Path.cwd()}", "--disable-plugin-autoload"]
-    own += ["-p", "no:unraisableexception", "-p", "no:logging"]  # they only cost time here
-    status = pytest.main(
-        [*own, "--noconftest", "--assert=plain", "-c", str(Path(__file__).with_name("pytest.ini")), *args]
-    )
-    return 125 if status == USAGE_ERROR and "--bisect" in args else status
 
 
 @app.command()
@@ -228,20 +207,3 @@ def doctor(target: TargetName = "local", config_file: ConfigFile = None, scale: 
         healthy &= state != "FAIL"
         say(f"{state:5}{line}".replace("\n", "\n     "))
     raise typer.Exit(0 if healthy else 1)
-
-
-def main() -> None:
-    from gpuvet.signals import interrupt_on_termination
-
-    interrupt_on_termination()
-    try:
-        if sys.argv[1:2] == ["run"]:
-            sys.exit(run(sys.argv[2:]))
-        app()
-    except (UserError, Broken) as error:
-        from gpuvet.result import printable
-
-        print(f"gpuvet: {printable(str(error))}", file=sys.stderr)
-        sys.exit(125 if "--bisect" in sys.argv else USAGE_ERROR)
-    except KeyboardInterrupt:
-        sys.exit(130)

@@ -57,7 +57,7 @@ class Metric(Struct):
 
 
 class Damage(Struct):
-    """See gpuvet.oracles.mismatch.Damage."""
+    """oracles.mismatch.Damage as the journal stores it, so that reading one needs no numpy."""
 
     elements: int
     itemsize: int

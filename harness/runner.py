@@ -22,6 +22,7 @@ from gpuvet.signals import time_limit
 from gpuvet.trees import cache_tree
 
 LADDER = "bringup/ladder."
+_FIRST_RUNG = LADDER + "init"
 
 
 class Runner:
@@ -36,6 +37,7 @@ class Runner:
         self.processes = 0
         self._process: Process | None = None
         self._probed: Result | None = None
+        self._left_by_probe: Process | None = None
         self._given_up = ""
         self._builds = native.Builds()
 
@@ -43,8 +45,13 @@ class Runner:
     def facts(self) -> Facts:
         return printable(self.session.facts)
 
-    def probe(self) -> Result:
-        return self._probed or self.take_probe(self._supervise(Result(Key(self.name, PROBE), "pass"), self._probe))
+    def probe(self, following: Case | None = None) -> Result:
+        """If the ladder is to follow, it inherits the probe's process, which has done just what its first rung does."""
+        if self._probed:
+            return self._probed
+        settings = self.settings
+        goes_on = bool(following and following.id == _FIRST_RUNG and not settings.inject and settings.isolate != "case")
+        return self.take_probe(self._supervise(Result(Key(self.name, PROBE), "pass"), lambda: self._probe(goes_on)))
 
     def take_probe(self, result: Result) -> Result:
         """Lets this result stand as the probe's. If it failed, every case is blocked."""
@@ -94,8 +101,12 @@ class Runner:
             nvrtc().cancel()
         self.session.close()
 
-    def _probe(self) -> Judgement:
-        return self.session.probe(self._worker(inject=None))
+    def _probe(self, goes_on: bool) -> Judgement:
+        process = self._worker(inject=None)
+        if (judgement := self.session.probe(process)).outcome != "pass":
+            return judgement
+        self._left_by_probe = process if goes_on else None
+        return judgement if goes_on else self.session.finish(process)
 
     def _worker(self, inject: str | None) -> Process:
         if self._process is None:
@@ -120,6 +131,11 @@ class Runner:
 
     def _case(self, case: Case, seed: int, following: Case | None, result: Result) -> Judgement:
         self.session.kernel_log.faults_declared = False
+        left, self._left_by_probe = self._left_by_probe, None
+        if left and left is self._process and case.id != _FIRST_RUNG:  # the rung was deselected after all
+            if (ending := self.session.finish(left)).outcome != "pass":
+                return ending._replace(summary=f"in the probe's process, {ending.summary}")
+            self._process = None
         if obstacle := self._obstacle(case):
             return obstacle
         if isinstance(case, NativeCase):

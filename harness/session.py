@@ -84,7 +84,7 @@ class Session:
             hint = "the driver sees no device: " if "CUDA_ERROR_NO_DEVICE" in judgement.summary else ""
             return judgement._replace(summary=hint + judgement.summary)
         self.facts.features = {name: not self.lacks(name) for name in FEATURES}
-        return self.finish(process)
+        return judgement
 
     def _learn(self, machine: Machine, process: Process) -> None:
         about, unreadable = machine.about, machine.about["log_unreadable"]

@@ -48,10 +48,10 @@ def compare_arrays(name: str, expected: Array, actual: Array) -> Mismatch | None
         count = abs(expected.size - actual.size)
         return Mismatch(count, f"{name}: expected {expected.size} elements, got {actual.size}")
     # A copy, because a faulty driver may still be writing to the original.
-    want, got = as_bytes(expected), as_bytes(actual).copy()
-    if np.array_equal(want, got):
+    want, copy = as_bytes(expected), bytearray(as_bytes(actual).data)
+    if copy == want.data:  # by memcmp
         return None
-    want, got = want.reshape(-1, expected.itemsize), got.reshape(-1, expected.itemsize)
+    want, got = want.reshape(-1, expected.itemsize), np.frombuffer(copy, np.uint8).reshape(-1, expected.itemsize)
     wrong = np.any(want != got, axis=1)
     where = np.flatnonzero(wrong)
     first, last = int(where[0]), int(where[-1])

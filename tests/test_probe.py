@@ -75,6 +75,21 @@ def test_a_driver_that_fails_the_probe_costs_a_reported_case(project, macros, ou
     assert summary in junit_cases(project.path / "report.xml")["probe"].find("failure").text
 
 
+@pytest.mark.parametrize(("option", "processes"), [("--isolate=program", 1), ("--isolate=case", 3), ("-kcontext", 2)])
+def test_only_the_first_rung_inherits_the_process_of_the_probe(project, option, processes):
+    run = project.run(INIT, "bringup/ladder.context", option).run
+    assert sum(result.processes for result in (*run.probes.values(), *run.results())) == processes
+
+
+@pytest.mark.parametrize(("option", "prefix"), [("-kinit", "after"), ("-kcontext", "in the probe's process, after")])
+def test_a_crash_at_the_end_of_that_process_is_still_reported(project, option, prefix):
+    stub_driver.configure(project, UNLOAD="abort()")
+    done = project.run(INIT, "bringup/ladder.context", option, target="stub")
+    (result,) = done.run.results()
+    assert done.status == 1 and result.outcome == "crash"
+    assert result.summary == f"{prefix} the last result, the process was killed by SIGABRT in exit(0)"
+
+
 def test_a_library_that_does_not_load_is_not_a_skip_or_the_software_device(project):
     stub_driver.configure(project).write_text("not a library")
     done = project.run("--level=smoke", target="stub")

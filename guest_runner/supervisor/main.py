@@ -20,9 +20,9 @@ from .kernel_log import KernelLog
 from .store import Store
 
 # Some cuda-bindings import `cuda` as Python starts, which would hide one that the host has brought.
-# Our own modules lie in a cache, where bytecode is always worth keeping.
+# Our own modules lie in a cache, where bytecode is always worth keeping. Workers make little garbage.
 _SERVE = (
-    "import sys; sys.path[:1] = {paths!r}; sys.modules.pop('cuda', None); "
+    "import gc, sys; gc.set_threshold(50_000); sys.path[:1] = {paths!r}; sys.modules.pop('cuda', None); "
     "import numpy.random, cuda.bindings.driver; sys.dont_write_bytecode = False; "
     "from gpuvet.guest_runner.{module} import main; main({args})"
 )

@@ -33,7 +33,7 @@ _libc.free.argtypes = [ctypes.c_void_p]
 class Executor:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._call = gpu.door.terse
+        self._call = gpu.door.enter  # naming a call by its step, not its arguments, halves its cost
         self._kernels = gpu.kernels.by_name
         self._label = ""
         self._pointers = {0: 0}
@@ -61,13 +61,13 @@ class Executor:
         yield len(steps)
 
     def _cu(self, name: str, *args: Any) -> Any:
-        return self._call(name, args, name + self._label)
+        return self._call(name, args, name + self._label)[1]
 
     def _queued(self, step: Step, call: Call, *args: Any) -> Any:
         """The call, with its stream if it takes one."""
         if "stream" in call.fields:
             args = (*args, self._streams[step.stream])
-        return self._call(step.call, args, step.call + self._label)
+        return self._call(step.call, args, step.call + self._label)[1]
 
     def _repeat(self, step: Step, call: Call) -> None:
         """The sequence comes unrolled."""
