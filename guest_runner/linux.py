@@ -14,6 +14,7 @@ _libc = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def die_with_parent() -> None:
@@ -26,6 +27,12 @@ def adopt_orphans() -> None:
 
 def set_process_name(name: str) -> None:
     _libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def keep_freed_memory() -> None:
+    """For the next array to use. In a VM, faulting in new pages takes several times as long as working on them."""
+    _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that glibc takes
+    _libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def flush_output() -> None:

@@ -136,7 +136,7 @@ def simpler(steps: Steps) -> Iterator[Steps]:
             others += [as_call(name, step) for name in ("malloc", "cuMemAlloc", "cuMemAllocHost")]
         elif kind in (*WORK, "write"):
             others += [as_call(name, step) for name in _PLAIN[2:]]
-        elif kind == "wait":
+        elif kind in ("wait", "follow"):  # which can free an event and its record to go
             others += [Step("cuCtxSynchronize")]
         for other in others:
             yield [*steps[:index], other, *steps[index + 1 :]]
@@ -169,7 +169,8 @@ def sooner(steps: Steps) -> Iterator[Steps]:
 
 def smaller(steps: Steps) -> Iterator[Steps]:
     """Lower sizes and offsets: in all steps at once, since one carries what another wrote, and then in each."""
-    sizes = [1, 2, 3, 4, 5, *(size + more for size in (8, 32, 64, 256, 4096, 1 << 16, 1 << 21) for more in (0, 1))]
+    edges = [(1 << bits) + more for bits in (2, 3, 5, 6, 8, 12, 16, 20, 21, 22, 23) for more in (0, 1)]
+    sizes = [size for size in (1, 2, 3, *edges) if size <= 2 * max(step.size for step in steps)]
     for based in ([step._replace(dst_at=0, src_at=0) for step in steps], steps):
         for size in sizes:
             yield [step._replace(size=min(size, step.size)) for step in based]
