@@ -46,12 +46,10 @@ class Runner:
         return printable(self.session.facts)
 
     def probe(self, following: Case | None = None) -> Result:
-        """If the ladder is to follow, it inherits the probe's process, which has done just what its first rung does."""
+        """`following` is the case that is likely to come first."""
         if self._probed:
             return self._probed
-        settings = self.settings
-        goes_on = bool(following and following.id == _FIRST_RUNG and not settings.inject and settings.isolate != "case")
-        return self.take_probe(self._supervise(Result(Key(self.name, PROBE), "pass"), lambda: self._probe(goes_on)))
+        return self.take_probe(self._supervise(Result(Key(self.name, PROBE), "pass"), lambda: self._probe(following)))
 
     def take_probe(self, result: Result) -> Result:
         """Lets this result stand as the probe's. If it failed, every case is blocked."""
@@ -101,12 +99,17 @@ class Runner:
             nvrtc().cancel()
         self.session.close()
 
-    def _probe(self, goes_on: bool) -> Judgement:
-        process = self._worker(inject=None)
+    def _probe(self, following: Case | None) -> Judgement:
+        process, settings = self._worker(inject=None), self.settings
         if (judgement := self.session.probe(process)).outcome != "pass":
             return judgement
-        self._left_by_probe = process if goes_on else None
-        return judgement if goes_on else self.session.finish(process)
+        if settings.keep_open:
+            self.session.keeper, self._process = process, None
+        elif following and following.id == _FIRST_RUNG and not settings.inject and settings.isolate != "case":
+            self._left_by_probe = process  # it has done just what that rung does
+        else:
+            return self.session.finish(process)
+        return judgement
 
     def _worker(self, inject: str | None) -> Process:
         if self._process is None:

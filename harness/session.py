@@ -37,6 +37,7 @@ class Session:
         self.machine: Machine | None = None
         self.facts = Facts(software=target.device == "software", code=target.code)
         self.suspect = False  # whether it needs a health check before the next case
+        self.keeper: Process | None = None  # for --keep-open: it has called cuInit, and calls nothing more
         self._trace = trace
         self._recoveries = 0
 
@@ -48,7 +49,7 @@ class Session:
     def disconnect(self) -> None:
         if self.machine:
             self.machine.close()
-        self.machine = None
+        self.machine = self.keeper = None
 
     def close(self) -> None:
         try:
@@ -140,6 +141,9 @@ class Session:
     def _sickness(self) -> str | None:
         """None if a new process can create a context."""
         try:
+            if keeper := self.keeper:  # a driver may need its last process to end before it can recover
+                self.keeper = None
+                self.connect().kill(keeper)
             machine, process = self.connect(), self.start_worker()
             machine.request(process, {"op": "health"})
             judgement = judge.worker(process, machine.watch(process, PROBE_SECONDS, until_exit=False), [])

@@ -24,6 +24,7 @@ class Settings:
     inject: str | None = None
     trace_calls: bool = False
     no_block: bool = False
+    keep_open: bool = False
     require: tuple[str, ...] = ()
     expected: Expectations | None = None
     config: Path | None = None
@@ -41,7 +42,8 @@ class Settings:
             "timeout-scale": f"{self.timeout_scale:g}" if self.timeout_scale != 1 else None,
         }
         words = [f"--{name}={value}" for name, value in valued.items() if value is not None]
-        words += ["--canary"] * self.canary + [f"--require={name}" for name in self.require]
+        words += ["--canary"] * self.canary + ["--keep-open"] * self.keep_open
+        words += [f"--require={name}" for name in self.require]
         if case and not case.program.path.is_relative_to(BUILT_IN) and not case.id.startswith("executables/"):
             words.append(str(case.program.path))
         return shlex.join(["gpuvet", "run", *words, case.id if case else "bringup/ladder.init"])

@@ -90,6 +90,18 @@ def test_a_crash_at_the_end_of_that_process_is_still_reported(project, option, p
     assert result.summary == f"{prefix} the last result, the process was killed by SIGABRT in exit(0)"
 
 
+def test_only_keep_open_needs_a_driver_that_serves_two_processes_and_it_lets_go_after_a_crash(project):
+    one_at_a_time = 'if (lockf(fileno(fopen("lock", "w")), F_TLOCK, 0)) return 46'
+    stub_driver.configure(project, INIT=one_at_a_time)
+    for name, body in (("a", "gpu.device"), ("b", "os.abort()"), ("c", "gpu.device")):
+        decorator = "@program(oracle=lambda data: [Expected('x', 1)], context=False)"
+        project.program(f"mine/{name}.py", f"{decorator}\ndef run(gpu, data):\n    {body}\n    yield 1")
+    assert list(project.run("mine", target="stub").outcomes.values()) == ["pass", "crash", "pass"]
+    kept = project.run("mine", "--keep-open", target="stub")
+    assert list(kept.outcomes.values()) == ["error", "crash", "pass"]
+    assert "cuInit(0) returned" in kept.results["mine/a"].summary and "--keep-open" in kept.results["mine/a"].reproduce
+
+
 def test_a_library_that_does_not_load_is_not_a_skip_or_the_software_device(project):
     stub_driver.configure(project).write_text("not a library")
     done = project.run("--level=smoke", target="stub")

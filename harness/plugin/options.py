@@ -23,6 +23,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "shard": ("I/N", "run the Ith of N stable parts"),
     "bisect": (None, "exit as `git bisect run` wants"),
     "isolate": ("UNIT", "a fresh process for each case, program (the default) or run"),
+    "keep_open": (None, "keep an idle process on the driver, so that the others start sooner"),
     "timeout_scale": ("X", "multiply every time limit"),
     "memory": ("SIZE", "the most device memory that a case may take, such as 512M"),
     "canary": (None, "after each kernel, check that its memory was mapped"),

@@ -134,6 +134,7 @@ def _settings(options: dict[str, Any], file: Path | None) -> Settings:
         canary=bool(options.get("canary")),
         inject=fault,
         trace_calls=bool(options.get("trace_calls")),
+        keep_open=bool(options.get("keep_open")),
         no_block=bool(options.get("no_block")),
         require=tuple(choice("require", name, FEATURES) for name in features),
         expected=Expectations.read(Path(options["expected"])) if "expected" in options else None,
