@@ -1,6 +1,8 @@
 """For each injected fault in a call that the fuzzer makes: how soon it is found, and how short it becomes.
 
-python benchmarks/fuzz_faults.py --target local --jobs 4 [FAULT ...]
+python benchmarks/fuzz_faults.py --target local [FAULT ...]
+
+It exits 1 if one is not found, or needs no history and stays longer than ten calls.
 """
 
 import argparse
@@ -11,12 +13,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from measure import GPUVET
+
 from gpuvet import journal
 from gpuvet.guest_runner.faults import FAULTS
 from gpuvet.oracles.fuzz.steps import CALLS, driver_call
 from gpuvet.result import DRIVER_FAULTS
 
-GPUVET = str(Path(sys.executable).with_name("gpuvet"))
+SHORT = 10  # calls
 GENERATED = set(map(driver_call, CALLS))
 # In those calls too, but out of reach of the fuzzer's sequences. They are run only if named.
 BEYOND = {
@@ -34,6 +38,7 @@ BEYOND = {
 def fuzz(options: argparse.Namespace, folder: Path, *more: str) -> journal.Run:
     given = [f"--target={options.target}", f"--seed={options.seed}", f"--out={folder}"]
     given += [f"--config={options.config}"] if options.config else []
+    given += ["--keep-open"] * options.keep_open
     done = subprocess.run([GPUVET, "fuzz", *given, *more], capture_output=True, text=True, check=False)
     if done.returncode not in (0, 1) or done.stderr:
         sys.exit(done.stdout + done.stderr)
@@ -41,19 +46,23 @@ def fuzz(options: argparse.Namespace, folder: Path, *more: str) -> journal.Run:
 
 
 def measure(options: argparse.Namespace, folder: Path, name: str) -> bool:
-    limits = [f"--seconds={options.seconds}", f"--shrink-seconds={options.shrink_seconds}"]
-    limits += ["--timeout-scale=0.2"] * FAULTS[name].stalls  # or the wait for a hang would take all of the time
+    fault = FAULTS[name]
+    shrink = min(options.shrink_seconds, options.history_seconds) if fault.history else options.shrink_seconds
+    limits = [f"--seconds={options.seconds}", f"--shrink-seconds={shrink}"]
+    limits += ["--timeout-scale=0.2"] * fault.stalls  # or the wait for a hang would take all of the time
     start = time.monotonic()
     results = fuzz(options, folder / name, f"--inject={name}", *limits).results()
     last, fired = results[-1], any(result.fired for result in results)
-    if found := fired and last.outcome in DRIVER_FAULTS:
+    if met := fired and last.outcome in DRIVER_FAULTS:
         seconds = sum(result.seconds for result in results)
         size = next(line for line in last.details if " driver calls" in line)
         words = f"{last.outcome:5} in {seconds:4.1f} s, done in {time.monotonic() - start:5.1f} s: {size}"
+        met = fault.history or last.metrics["shrunk_to"].value <= SHORT
+        words += " (it needs history)" if fault.history else " TOO LONG" * (not met)
     else:
         words = f"NOT FOUND: {last.summary or ('fired, unseen' if fired else 'never fired')}"
     print(f"{name:44} {words}", flush=True)
-    return found
+    return met
 
 
 def main() -> None:
@@ -61,10 +70,12 @@ def main() -> None:
     parser.add_argument("faults", nargs="*", help="default: all in the calls that the fuzzer makes")
     parser.add_argument("--target", required=True)
     parser.add_argument("--config")
-    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--keep-open", action="store_true")
+    parser.add_argument("--jobs", type=int, default=1, help="runs side by side on one GPU are far slower")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--shrink-seconds", type=float, default=120)
+    parser.add_argument("--history-seconds", type=float, default=15, help="the most for a fault that needs history")
     parser.add_argument("--out", type=Path, help="keep the runs here")
     options = parser.parse_args()
     if unknown := set(options.faults) - FAULTS.keys():
@@ -84,8 +95,9 @@ def main() -> None:
             for name in [name for name in beyond.split() if name in names]:
                 print(f"{name:44} NOT TRIED: it {why}")
                 names.remove(name)
-        found = sum(pool.map(lambda name: measure(options, folder, name), names))
-    print(f"{found} of {len(names)} tried were found")
+        met = sum(pool.map(lambda name: measure(options, folder, name), names))
+    print(f"{met} of {len(names)} tried were found, and shrunk to {SHORT} calls unless they need history")
+    sys.exit(met < len(names))
 
 
 if __name__ == "__main__":

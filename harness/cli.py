@@ -184,6 +184,7 @@ def fuzz(
     replay: Annotated[Path | None, typer.Option(metavar="FILE", help="Run a saved case, and write it as C.")] = None,
     failures: Annotated[int, typer.Option(min=1, help="Stop at this many failures.")] = 1,
     shrink_seconds: Annotated[float, typer.Option(min=0, help="How long to shrink each failure.")] = 120,
+    keep_open: Annotated[bool, typer.Option("--keep-open", help="Keep an idle process on the driver.")] = False,
     config_file: ConfigFile = None,
     scale: Scale = 1,
 ) -> None:
@@ -192,7 +193,7 @@ def fuzz(
     from gpuvet.fuzz.campaign import Limits
     from gpuvet.settings import Settings
 
-    settings = Settings(inject=inject, timeout_scale=scale, config=config_file)
+    settings = Settings(inject=inject, timeout_scale=scale, keep_open=keep_open, config=config_file)
     raise typer.Exit(command.run(target, settings, seed, out, replay, Limits(seconds, failures, shrink_seconds), say))
 
 

@@ -12,7 +12,6 @@ from gpuvet.guest_runner.supervisor import ring, wire
 from gpuvet.oracles.transcript import marked
 from gpuvet.result import Metric
 
-SHOWN_CALLS = 8
 _MAX_METRICS = 200
 
 
@@ -79,10 +78,8 @@ class Process:
         return time.monotonic() - self._since if self._flying() else 0
 
     def calls(self) -> list[str]:
-        """The last few calls, and any older one that is stuck."""
         words = {ring.IN_FLIGHT: "IN FLIGHT", ring.RAISED: "no status", 0: "ok"}
-        shown = sorted({*self._flying(), *self._calls[-SHOWN_CALLS:]})
-        return [f"{text} -> {words.get(status) or error_name(status)}" for _, status, text in shown]
+        return [f"{text} -> {words.get(status) or error_name(status)}" for _, status, text in self._calls]
 
     def how_it_ended(self) -> str:
         assert self.status is not None

@@ -9,6 +9,7 @@ import struct
 IN_FLIGHT = -1
 RAISED = -2
 SLOTS = 32
+_SHOWN = 8
 _SLOT = struct.Struct("<qi244s")  # sequence number, status, text
 _STATUS = struct.Struct("<i")
 _MFD_CLOEXEC = 1
@@ -51,6 +52,7 @@ class Ring:
         self._busy.discard(slot)
 
     def calls(self) -> list[Call]:
-        """Oldest first."""
+        """The last few, and any older one that is stuck. Oldest first."""
         slots = sorted(_SLOT.iter_unpack(self._memory[:]))
-        return [(n, status, text.rstrip(b"\0").decode(errors="replace")) for n, status, text in slots if n]
+        shown = [slot for slot in slots[:-_SHOWN] if slot[1] == IN_FLIGHT] + slots[-_SHOWN:]
+        return [(n, status, text.partition(b"\0")[0].decode(errors="replace")) for n, status, text in shown if n]

@@ -164,4 +164,4 @@ class Campaign:
         scale = f"{settings.timeout_scale:g}" if settings.timeout_scale != 1 else None
         valued = {"target": self._runner.name, "config": settings.config, "inject": settings.inject}
         words = [f"--{name}={value}" for name, value in (valued | {"timeout-scale": scale}).items() if value]
-        return shlex.join(["gpuvet", "fuzz", *words, last])
+        return shlex.join(["gpuvet", "fuzz", *words, *["--keep-open"] * settings.keep_open, last])
