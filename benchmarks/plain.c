@@ -1,4 +1,5 @@
-// The baselines, on the driver API alone. With no argument it makes a context and exits; with a size it times copies.
+// The baselines, on the driver API alone. With no argument it makes a context and exits; with two sizes it times
+// copies; with `idle` it holds the driver open until its input ends, as --keep-open does.
 #include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@ int main(int argc, char **argv) {
     CUdevice device;
     CUcontext context;
     CHECK(cuInit(0));
+    if (argc == 2) return puts("open"), fflush(stdout), getchar() != EOF;
     CHECK(cuDeviceGet(&device, 0));
     CHECK(cuDevicePrimaryCtxRetain(&context, device));
     CHECK(cuCtxSetCurrent(context));

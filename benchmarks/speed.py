@@ -1,22 +1,26 @@
 """Measures each figure of docs/speed.md beside its baseline, and prints the table.
 
-python benchmarks/speed.py [--repeats N] [--no-gpu]
+python benchmarks/speed.py [--repeats N] [--no-gpu] [--keep DIR]
 
 It needs the dev extra; with a GPU, also nvcc and sshd.
 """
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from measure import GPUVET, measure
 
 from gpuvet import journal, nvcc
+from gpuvet.result import Result
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests"))  # for its loopback sshd
@@ -32,24 +36,30 @@ def run(gpu, data, n):
 EMPTY_TESTS = "import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test(n): pass\n"
 
 
+class Timed(NamedTuple):
+    seconds: float
+    results: list[Result]  # the probe's too
+
+    @property
+    def processes(self) -> int:
+        return sum(result.processes for result in self.results)
+
+
 class Bench:
     def __init__(self, folder: Path, repeats: int) -> None:
         self.folder, self.repeats = folder, repeats
         self.env = {"XDG_CACHE_HOME": str(folder / "cache")}
         self.runs: list[journal.Run] = []
 
-    def suite(self, *args: str, repeats: int = 0) -> float:
-        """The median time of the whole command."""
-        times = []
+    def suite(self, *args: str, repeats: int = 0) -> Timed:
+        """The run whose whole command took the median time."""
+        timed = []
         for _ in range(repeats or self.repeats):
             out = self.folder / f"run{len(self.runs)}"
-            times.append(measure([GPUVET, "run", f"--out={out}", *args], self.folder, self.env).seconds)
-            self.runs.append(journal.read(out))
-        return median(times)
-
-    def processes(self) -> int:
-        run = self.runs[-1]
-        return sum(result.processes for result in (*run.probes.values(), *run.results()))
+            seconds = measure([GPUVET, "run", f"--out={out}", *args], self.folder, self.env).seconds
+            self.runs.append(run := journal.read(out))
+            timed.append(Timed(seconds, [*run.probes.values(), *run.results()]))
+        return sorted(timed, key=lambda one: one.seconds)[len(timed) // 2]
 
     def metric(self, name: str) -> float:
         local = [result for run in self.runs if "local" in run.facts for result in run.results()]
@@ -57,29 +67,44 @@ class Bench:
 
 
 def suite_rows(bench: Bench, plain: str) -> Iterator[Row]:
-    bare = median(measure([plain], bench.folder).seconds for _ in range(7))
+    def bare_process() -> float:
+        return median(measure([plain], bench.folder).seconds for _ in range(7))
 
-    def row(what: str, seconds: float, goal: str) -> Row:
-        count = bench.processes()
-        baseline = f"{count} processes x {bare:.2f} s = {count * bare:.1f} s"
-        return what, f"{seconds:.1f} s, {seconds / (count * bare):.2f}x", baseline, goal
+    def row(what: str, timed: Timed, goal: str, bare: float) -> Row:
+        floor = timed.processes * bare
+        baseline = f"{timed.processes} processes x {bare:.2f} s = {floor:.1f} s"
+        return what, f"{timed.seconds:.1f} s, {timed.seconds / floor:.2f}x", baseline, goal
 
-    yield row("smoke level, cold cache", bench.suite("--target=local", "--level=smoke", repeats=1), "9 s")
-    yield row("smoke level", bench.suite("--target=local", "--level=smoke"), "6 s")
-    yield row("standard level, cold cache", bench.suite("--target=local", repeats=1), "")
-    local = bench.suite("--target=local")
-    yield row(f"standard level, {len(bench.runs[-1].plan)} cases", local, "19 s, 1.5x")
-    yield row("standard level, `--isolate run`", bench.suite("--target=local", "--isolate=run"), "8 s")
-    remote = over_ssh(bench)
-    yield (
-        "standard level over loopback SSH",
-        f"{remote:.1f} s, {remote / local:.2f}x",
-        f"`local`: {local:.1f} s",
-        "1.15x",
-    )
+    bare, standard, smoke = bare_process(), ["--target=local"], ["--target=local", "--level=smoke"]
+    with subprocess.Popen([plain, "idle"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as idle:
+        idle.stdout.readline()
+        kept = bare_process()
+    yield row("smoke level, cold cache", bench.suite(*smoke, repeats=1), "9 s", bare)
+    yield row("smoke level", bench.suite(*smoke), "6 s", bare)
+    yield row("smoke level, `--keep-open`", bench.suite(*smoke, "--keep-open"), "", kept)
+    yield row("standard level, cold cache", bench.suite(*standard, repeats=1), "", bare)
+    yield row("standard level", local := bench.suite(*standard), "19 s, 1.5x", bare)
+    yield from profile_rows(local, bare)
+    remote = over_ssh(bench).seconds
+    ratio = f"{remote:.1f} s, {remote / local.seconds:.2f}x"
+    yield "standard level over loopback SSH", ratio, f"`local`: {local.seconds:.1f} s", "1.15x"
+    yield row("standard level, `--keep-open`", bench.suite(*standard, "--keep-open"), "", kept)
+    yield row("standard level, `--isolate run`", bench.suite(*standard, "--isolate=run"), "8 s", bare)
 
 
-def over_ssh(bench: Bench) -> float:
+def profile_rows(timed: Timed, bare: float) -> Iterator[Row]:
+    """What each program takes beyond bare processes, and what is left over."""
+    work = Counter()
+    for result in timed.results:
+        work[re.split(r"[.\[]", result.key.case)[0]] += result.seconds - result.processes * bare
+    dearest = work.most_common(6)
+    rest = f"{len(work) - len(dearest)} others", work.total() - sum(seconds for _, seconds in dearest)
+    outside = "Python, pytest and reports", timed.seconds - sum(result.seconds for result in timed.results)
+    for part, seconds in (*dearest, rest, outside):
+        yield f"- of which {part}", f"{seconds:.1f} s", "", ""
+
+
+def over_ssh(bench: Bench) -> Timed:
     from sshd import Server
 
     server = Server(bench.folder)
