@@ -159,7 +159,6 @@ def _explain(error: Exception) -> dict[str, Any]:
 
 
 def main() -> NoReturn:
-    linux.keep_freed_memory()
     worker = Worker()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     faulthandler.enable()

@@ -37,6 +37,7 @@ def complete(result: Result, session: Session, process: Process | None, followed
     if session.machine and log.unowned:
         with suppress(Lost):
             session.machine.wait(lambda: not log.unowned, _OWNER_SECONDS)
+    _check_keeper(result, session)
     failed = result.failed or log.alarmed
     if process and failed and result.outcome != "blocked":
         result.calls = process.calls()
@@ -55,6 +56,18 @@ def complete(result: Result, session: Session, process: Process | None, followed
     if result.outcome == "lost" and (words := kernel_log.last_words("\n".join(result.logs.values()))):
         result.summary += f"; its kernel said: {words}"
     session.suspect |= result.outcome in ("hang", "crash", "lost")
+
+
+def _check_keeper(result: Result, session: Session) -> None:
+    """Its death fails the case in which it is noticed, unless that has failed already."""
+    if (keeper := session.keeper) and keeper.status is not None:
+        session.keeper, words = None, f"the idle process of --keep-open {keeper.how_it_ended()}"
+        if output := keeper.heard.output.text().strip():
+            result.logs["the idle process"] = output
+        if result.failed:
+            result.notes.append(words)
+        else:
+            result.outcome, result.summary = "crash", words
 
 
 def _collect(result: Result, session: Session, process: Process | None) -> None:

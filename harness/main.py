@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from gpuvet.errors import Broken, UserError
-from gpuvet.guest_runner.linux import keep_freed_memory
 from gpuvet.signals import interrupt_on_termination
 
 USAGE_ERROR = 4
@@ -13,7 +12,6 @@ USAGE_ERROR = 4
 
 def main() -> None:
     gc.set_threshold(50_000)  # imports, cases and fuzzing make many objects and little garbage
-    keep_freed_memory()
     interrupt_on_termination()
     try:
         if sys.argv[1:2] == ["run"]:

@@ -22,7 +22,6 @@ from gpuvet.signals import time_limit
 from gpuvet.trees import cache_tree
 
 LADDER = "bringup/ladder."
-_FIRST_RUNG = LADDER + "init"
 
 
 class Runner:
@@ -37,7 +36,6 @@ class Runner:
         self.processes = 0
         self._process: Process | None = None
         self._probed: Result | None = None
-        self._left_by_probe: Process | None = None
         self._given_up = ""
         self._builds = native.Builds()
 
@@ -45,11 +43,11 @@ class Runner:
     def facts(self) -> Facts:
         return printable(self.session.facts)
 
-    def probe(self, following: Case | None = None) -> Result:
-        """`following` is the case that is likely to come first."""
-        if self._probed:
-            return self._probed
-        return self.take_probe(self._supervise(Result(Key(self.name, PROBE), "pass"), lambda: self._probe(following)))
+    def probe(self) -> Result:
+        if not self._probed:
+            self._probed = self.take_probe(self._supervise(Result(Key(self.name, PROBE), "pass"), self._probe))
+            self.session.keeper, self._process = self._process, None  # only --keep-open leaves one
+        return self._probed
 
     def take_probe(self, result: Result) -> Result:
         """Lets this result stand as the probe's. If it failed, every case is blocked."""
@@ -99,17 +97,11 @@ class Runner:
             nvrtc().cancel()
         self.session.close()
 
-    def _probe(self, following: Case | None) -> Judgement:
-        process, settings = self._worker(inject=None), self.settings
-        if (judgement := self.session.probe(process)).outcome != "pass":
-            return judgement
-        if settings.keep_open:
-            self.session.keeper, self._process = process, None
-        elif following and following.id == _FIRST_RUNG and not settings.inject and settings.isolate != "case":
-            self._left_by_probe = process  # it has done just what that rung does
-        else:
-            return self.session.finish(process)
-        return judgement
+    def _probe(self) -> Judgement:
+        """In a process of its own, so that one exits with no context and the ladder opens the driver again."""
+        process = self._worker(inject=None)
+        judgement = self.session.probe(process)
+        return judgement if judgement.outcome != "pass" or self.settings.keep_open else self.session.finish(process)
 
     def _worker(self, inject: str | None) -> Process:
         if self._process is None:
@@ -134,11 +126,6 @@ class Runner:
 
     def _case(self, case: Case, seed: int, following: Case | None, result: Result) -> Judgement:
         self.session.kernel_log.faults_declared = False
-        left, self._left_by_probe = self._left_by_probe, None
-        if left and left is self._process and case.id != _FIRST_RUNG:  # the rung was deselected after all
-            if (ending := self.session.finish(left)).outcome != "pass":
-                return ending._replace(summary=f"in the probe's process, {ending.summary}")
-            self._process = None
         if obstacle := self._obstacle(case):
             return obstacle
         if isinstance(case, NativeCase):

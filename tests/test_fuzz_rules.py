@@ -187,6 +187,22 @@ def test_shrinking_reaches_the_least_size_and_heeds_its_deadline():
     assert [step.size for step in shrunk if step.call == "mix"] == [101]
 
 
+def test_a_tie_that_only_keeps_a_sequence_correct_shrinks_to_one_synchronise():
+    tied = "cuEventRecord event=1 stream=1; cuStreamWaitEvent stream=2 event=1"
+    steps = parse(f"paint dst=1 size=8 stream=1; {tied}; stir dst=1 size=8 stream=2")
+
+    def fails(steps):
+        launches = [step for step in steps if step.call in ("paint", "stir")]
+        return len({step.stream for step in launches}) == len({step.call for step in launches}) == 2
+
+    assert not any(step.event for step in Shrinker(steps, fails, deadline=float("inf")).run())
+
+
+def test_offsets_can_go_while_sizes_stay():
+    steps = parse("cuMemAlloc dst=4 size=1000; cuMemcpyDtoD dst=4 dst_at=500 src=1 src_at=1 size=7")
+    assert [step._replace(dst_at=0, src_at=0) for step in steps] in edits.smaller(steps)
+
+
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path):
     path = tmp_path / "a.fuzz"
     path.write_bytes(b"\xef\xbb\xbf\r\nGPUVET-FUZZ 1\r\n\r\n  CUMEMALLOC Dst=1\tsize=8  # why\r\ncuMemFree dst=1")

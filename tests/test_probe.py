@@ -75,19 +75,28 @@ def test_a_driver_that_fails_the_probe_costs_a_reported_case(project, macros, ou
     assert summary in junit_cases(project.path / "report.xml")["probe"].find("failure").text
 
 
-@pytest.mark.parametrize(("option", "processes"), [("--isolate=program", 1), ("--isolate=case", 3), ("-kcontext", 2)])
-def test_only_the_first_rung_inherits_the_process_of_the_probe(project, option, processes):
-    run = project.run(INIT, "bringup/ladder.context", option).run
-    assert sum(result.processes for result in (*run.probes.values(), *run.results())) == processes
+def test_the_ladder_opens_the_driver_again_after_the_probe_has_closed_it(project):
+    stub_driver.configure(project, INIT='if (unlink("once")) return 999')
+    project.write("once", "")
+    assert project.run(INIT, target="stub").outcomes == {INIT: "error"}
 
 
-@pytest.mark.parametrize(("option", "prefix"), [("-kinit", "after"), ("-kcontext", "in the probe's process, after")])
-def test_a_crash_at_the_end_of_that_process_is_still_reported(project, option, prefix):
-    stub_driver.configure(project, UNLOAD="abort()")
-    done = project.run(INIT, "bringup/ladder.context", option, target="stub")
-    (result,) = done.run.results()
-    assert done.status == 1 and result.outcome == "crash"
-    assert result.summary == f"{prefix} the last result, the process was killed by SIGABRT in exit(0)"
+def test_the_death_of_the_idle_process_fails_a_case(project):
+    stub_driver.configure(project, INIT='FILE *file = fopen("pid", "a"); fprintf(file, "%d ", getpid()); fclose(file)')
+    source = """
+    @program(oracle=lambda data, n: [Expected('x', 1)], cases={'n': [1, 2]}, context=False)
+    def run(gpu, data, n):
+        if n == 1:
+            os.kill(idle := int(open('pid').read().split()[0]), 6)
+            while os.path.exists(f'/proc/{idle}'):
+                time.sleep(0.01)
+            time.sleep(0.5)
+        yield 1
+    """
+    project.program("mine/a.py", source)
+    done = project.run("mine", "--keep-open", target="stub")
+    assert done.outcomes == {"mine/a[n=1]": "crash", "mine/a[n=2]": "pass"}
+    assert "the idle process of --keep-open was killed by SIGABRT" in done.text and "KEPT OPEN" in done.text
 
 
 def test_only_keep_open_needs_a_driver_that_serves_two_processes_and_it_lets_go_after_a_crash(project):

@@ -11,6 +11,7 @@ from gpuvet.errors import UserError
 from gpuvet.fuzz import cases
 from gpuvet.fuzz.campaign import Campaign, Limits
 from gpuvet.guest_runner.faults import FAULTS
+from gpuvet.guest_runner.linux import keep_freed_memory
 from gpuvet.plugin.suite import target_folder
 from gpuvet.reports import text
 from gpuvet.reports.summary import Summary
@@ -39,8 +40,10 @@ def run(
     steps = cases.read(replay) if replay else []
     seed = fresh_seed() if seed is None else seed
     folder = out.expanduser() if out else journal.new_folder()
-    options = {"target": [name], "fuzz": True} | ({"inject": settings.inject} if settings.inject else {})
+    given = {"target": [name], "fuzz": True, "inject": settings.inject, "keep_open": settings.keep_open}
+    options = {option: value for option, value in given.items() if value}
     writer = journal.Writer(journal.new_run(folder, seed, options), resume=False)
+    keep_freed_memory()
     interrupted = True
     try:
         with closing(Runner(name, target, settings, target_folder(folder, name))) as runner:

@@ -170,7 +170,8 @@ def sooner(steps: Steps) -> Iterator[Steps]:
 def smaller(steps: Steps) -> Iterator[Steps]:
     """Lower sizes and offsets: in all steps at once, since one carries what another wrote, and then in each."""
     edges = [(1 << bits) + more for bits in (2, 3, 5, 6, 8, 12, 16, 20, 21, 22, 23) for more in (0, 1)]
-    sizes = [size for size in (1, 2, 3, *edges) if size <= 2 * max(step.size for step in steps)]
+    largest = max(step.size for step in steps)
+    sizes = [*(size for size in (1, 2, 3, *edges) if size < largest), largest]
     for based in ([step._replace(dst_at=0, src_at=0) for step in steps], steps):
         for size in sizes:
             yield [step._replace(size=min(size, step.size)) for step in based]

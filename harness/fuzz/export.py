@@ -101,7 +101,7 @@ class _Body:
     def _allocate(self, step: Step, call: Call) -> str:
         new, self._made[step.dst] = self._new("b", step.dst), step
         if step.call == "malloc":
-            return f"b{step.dst} = (size_t)aligned_alloc(4096, {(step.size + 4095) & -4096});"
+            return f"b{step.dst} = new_pages({step.size});"
         if step.call == "cuMemAllocPitch":
             return self._cu(step, new, "&(size_t){0}", step.size, step.rows, 4)
         if call.memory == "pinned":
@@ -115,7 +115,7 @@ class _Body:
 
     def _free(self, step: Step, call: Call) -> str:
         if step.call == "free":
-            return f"free(HOST(b{step.dst}));"
+            return f"munmap(HOST(b{step.dst}), {self._made[step.dst].size});"
         return self._cu(step, f"HOST(b{step.dst})" if call.dst <= HOST else f"b{step.dst}")
 
     def _write(self, step: Step, call: Call) -> str:

@@ -25,7 +25,8 @@ LAST_SEED = "gpuvet/seed"
 _COUNTS = pytest.StashKey[Counts]()  # -n auto asks for the targets before the run does
 _PATHS = ("config", "expected", "baseline")
 _NOT_KEPT = ("out", "resume", "emit", "seed", "bisect")
-_FIXED = ("target", "level", "inject", "expected", "baseline", "repeat", "shard", "canary", "paths")  # in a resumed run
+# What a resumed run may not change.
+_FIXED = ("target", "level", "inject", "expected", "baseline", "repeat", "shard", "canary", "keep_open", "paths")
 
 
 class Request:

@@ -88,7 +88,7 @@ class Suite:
                 runner.note_rung(result)
         if isinstance(failed := request.counts.get(target), Result):
             runner.take_probe(failed)
-        result, facts = runner.probe(self._first()), runner.facts
+        result, facts = runner.probe(), runner.facts
         before = self._earlier_facts.get(target)
         if before and before.gpu and not result.failed and _driver(before) != _driver(facts):
             why = f"this run began on {_driver(before)}, and the target is now {_driver(facts)}: start a new one"
@@ -100,12 +100,6 @@ class Suite:
             result.reproduce = request.settings.reproduce(target, request.seed, None)
             baseline.apply(request.baseline, result)
         return journal.Probed(facts, result)
-
-    def _first(self) -> Case | None:
-        """The case that will come first, as far as can be told before pytest has selected."""
-        request = self.request
-        at_once = len(request.targets) == 1 and not request.earlier  # else the process could wait for minutes
-        return next(filter(request.in_shard, request.cases), None) if at_once else None
 
     def run(self, item: CaseItem) -> None:
         target, _, round = item.key

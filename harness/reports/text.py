@@ -77,4 +77,6 @@ def labels(run: Run) -> list[str]:
         found.append(SOFTWARE + ("" if len(software) == len(run.facts) else f" on {', '.join(software)}"))
     if fault := run.begin.options.get("inject"):
         found.append(f"FAULT INJECTED: {fault}. These results do not describe the driver")
+    if run.begin.options.get("keep_open"):
+        found.append("KEPT OPEN: the driver was not closed between processes")
     return found

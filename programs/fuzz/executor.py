@@ -14,8 +14,10 @@ from gpuvet import Gpu
 from gpuvet.guest_runner.buffers import host_array
 from gpuvet.guest_runner.door import error_name
 from gpuvet.guest_runner.errors import CallFailed, Wrong
+from gpuvet.guest_runner.linux import keep_freed_memory
 from gpuvet.oracles.fuzz.model import pattern
 from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, TABLE, Call, Step, description, grid
+from gpuvet.programs.memory import pages
 
 POLL_SECONDS = 100
 _NOT_READY = int(driver.CUresult.CUDA_ERROR_NOT_READY)
@@ -23,15 +25,10 @@ _MEMORY_TYPES = {True: driver.CUmemorytype.CU_MEMORYTYPE_HOST, False: driver.CUm
 _DYNAMIC_SHARED = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _PARAMETERS = struct.Struct("QQII")
 
-# Not numpy's memory, which could go while it is still registered.
-_libc = ctypes.CDLL(None)
-_libc.aligned_alloc.restype = ctypes.c_void_p
-_libc.aligned_alloc.argtypes = [ctypes.c_size_t, ctypes.c_size_t]
-_libc.free.argtypes = [ctypes.c_void_p]
-
 
 class Executor:
     def __init__(self, gpu: Gpu) -> None:
+        keep_freed_memory()  # for the checks and the model: the driver gets no address from the heap
         self._gpu = gpu
         self._call = gpu.door.enter  # naming a call by its step, not its arguments, halves its cost
         self._kernels = gpu.kernels.by_name
@@ -74,7 +71,7 @@ class Executor:
 
     def _allocate(self, step: Step, call: Call) -> None:
         if step.call == "malloc":
-            pointer = _libc.aligned_alloc(4096, (step.size + 4095) & -4096)
+            pointer = pages.new(step.size)  # so that an address comes back with other pages behind it
         elif step.call == "cuMemAllocPitch":
             pointer, pitch = self._cu(step.call, step.size, step.rows, 4)
             if pitch < step.size:
@@ -91,7 +88,7 @@ class Executor:
 
     def _free(self, step: Step, call: Call) -> None:
         if step.call == "free":
-            _libc.free(self._pointers.pop(step.dst))
+            pages.drop(self._pointers.pop(step.dst), self._made[step.dst].size)
         else:
             self._queued(step, call, self._pointers.pop(step.dst))
 

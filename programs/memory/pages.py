@@ -25,8 +25,17 @@ def _map(address: int, nbytes: int, protection: int, flags: int, fd: int) -> int
 def reserve(gpu: Gpu, nbytes: int) -> int:
     """Addresses with nothing behind them, until the case ends."""
     address = _map(0, nbytes, 0, _PRIVATE, -1)
-    gpu.defer(_libc.munmap, address, nbytes)
+    gpu.defer(drop, address, nbytes)
     return address
+
+
+def new(nbytes: int) -> int:
+    """Pages that stay until drop(), whatever becomes of the case."""
+    return _map(0, nbytes, _READ_WRITE, _PRIVATE | mmap.MAP_POPULATE, -1)
+
+
+def drop(address: int, nbytes: int) -> None:
+    _libc.munmap(address, nbytes)
 
 
 def renew(address: int, nbytes: int) -> None:
