@@ -14,11 +14,7 @@ def main() -> None:
     gc.set_threshold(50_000)  # imports, cases and fuzzing make many objects and little garbage
     interrupt_on_termination()
     try:
-        if sys.argv[1:2] == ["run"]:
-            sys.exit(run(sys.argv[2:]))
-        from gpuvet.cli import app
-
-        app()
+        sys.exit(run(sys.argv[2:]) if sys.argv[1:2] == ["run"] else subcommand())
     except (UserError, Broken) as error:
         from gpuvet.result import printable
 
@@ -28,6 +24,15 @@ def main() -> None:
         sys.exit(130)
     finally:
         gc.freeze()  # spares the exit a last walk over all of them
+
+
+def subcommand() -> int | str | None:
+    from gpuvet.cli import app
+
+    try:
+        return app()
+    except SystemExit as ending:
+        return USAGE_ERROR if ending.code == 2 else ending.code  # typer's for a mistake; ours for an interruption
 
 
 def run(args: list[str]) -> int:

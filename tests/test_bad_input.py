@@ -26,6 +26,9 @@ from gpuvet.errors import UserError
         ("run --target software .", "holds no program"),
         ("run --resume=.", "is not a gpuvet run"),
         ("check none.log --expected none", "cannot read none.log"),
+        ("selftest --nosuch", "--nosuch"),
+        ("compare one", "Missing argument"),
+        ("fuzz --target software --seconds -1", "--seconds"),
     ],
 )
 def test_command_lines(project, args, message):

@@ -96,7 +96,7 @@ class Campaign:
 
     def _progress(self) -> str:
         seconds = self._elapsed()
-        return f"{self._calls:,} calls in {seconds:.1f} s, {self._calls / seconds:,.0f} a second"
+        return f"{self._calls:,} calls passed in {seconds:.1f} s, {self._calls / seconds:,.0f} a second"
 
     def _process(self, key: Key, life: int, seconds: float) -> Result:
         began, calls_before, notes, fired = time.monotonic(), self._calls, list[str](), False

@@ -12,7 +12,8 @@ from gpuvet.reports.summary import GREEN, RED, Summary
 from gpuvet.result import PROBE, Facts
 
 _SHOWN = 40
-_OPTIONS = ("level", "shard", "isolate", "canary", "trace_calls", "memory", "inject")  # that change cases or timings
+# Those that change cases or timings.
+_OPTIONS = ("level", "shard", "isolate", "keep_open", "canary", "trace_calls", "memory", "inject")
 
 
 class Row(NamedTuple):
