@@ -3,11 +3,10 @@
 #include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define CHECK(call) \
     if ((call) != CUDA_SUCCESS) return fprintf(stderr, "%s failed\n", #call), 1
-enum { COPIES = 16 };  // the first warms up
+enum { COPIES = 8 };  // the first warms up
 
 int main(int argc, char **argv) {
     CUdevice device;
@@ -24,15 +23,14 @@ int main(int argc, char **argv) {
     CUdeviceptr from, to;
     CUevent after[COPIES];
     CHECK(cuMemHostAlloc(&host, host_bytes, 0));
-    memset(host, 1, host_bytes);
     CHECK(cuMemAlloc(&from, device_bytes));
     CHECK(cuMemAlloc(&to, device_bytes));
     for (int copy = 0; copy < COPIES; copy++) CHECK(cuEventCreate(&after[copy], 0));
-    const char *names[] = {"upload_pinned", "download_pinned", "device_copy"};
+    const char *names[] = {"download_pinned", "upload_pinned", "device_copy"};  // in the suite's order
     for (int kind = 0; kind < 3; kind++) {
         for (int copy = 0; copy < COPIES; copy++) {
-            if (kind == 0) CHECK(cuMemcpyHtoDAsync(from, host, host_bytes, 0));
-            if (kind == 1) CHECK(cuMemcpyDtoHAsync(host, from, host_bytes, 0));
+            if (kind == 0) CHECK(cuMemcpyDtoHAsync(host, from, host_bytes, 0));
+            if (kind == 1) CHECK(cuMemcpyHtoDAsync(to, host, host_bytes, 0));
             if (kind == 2) CHECK(cuMemcpyDtoDAsync(to, from, device_bytes, 0));
             CHECK(cuEventRecord(after[copy], 0));
         }

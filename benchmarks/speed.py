@@ -1,6 +1,6 @@
 """Measures each figure of docs/speed.md beside its baseline, and prints the table.
 
-python benchmarks/speed.py [--repeats N] [--no-gpu] [--keep DIR]
+python benchmarks/speed.py [--repeats N] [--no-gpu] [--only PART] [--keep DIR]
 
 It needs the dev extra; with a GPU, also nvcc and sshd.
 """
@@ -11,7 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
@@ -27,6 +27,7 @@ sys.path.append(str(HERE.parent / "tests"))  # for its loopback sshd
 
 Row = tuple[str, str, str, str]  # what, measured, baseline, goal
 HOST_BYTES, DEVICE_BYTES = 64 << 20, 1 << 30  # as the programs that report bandwidth use
+RATE_CASES = ["p2/fma_bench", "memory/allocations.scrub", "copies/huge.host_bandwidth", "copies/huge.device_bandwidth"]
 EMPTY_CASES = """
 from gpuvet import Expected, program
 @program(oracle=lambda data, n: [Expected("n", n)], cases={{"n": range({count})}})
@@ -60,10 +61,6 @@ class Bench:
             self.runs.append(run := journal.read(out))
             timed.append(Timed(seconds, [*run.probes.values(), *run.results()]))
         return sorted(timed, key=lambda one: one.seconds)[len(timed) // 2]
-
-    def metric(self, name: str) -> float:
-        local = [result for run in self.runs if "local" in run.facts for result in run.results()]
-        return median(result.metrics[name].value for result in local if name in result.metrics)
 
 
 def suite_rows(bench: Bench, plain: str) -> Iterator[Row]:
@@ -121,23 +118,29 @@ def over_ssh(bench: Bench) -> Timed:
         server.process.wait()
 
 
-def metric_rows(bench: Bench, plain: str) -> Iterator[Row]:
-    facts = bench.runs[0].facts["local"]
+def rate_rows(bench: Bench, plain: str) -> Iterator[Row]:
+    """The two take turns, because a bus that other VMs share changes its speed from minute to minute."""
+    reported, printed = defaultdict(list), defaultdict(list)
+    for _ in range(2 * bench.repeats + 1):
+        for result in bench.suite("--target=local", "--isolate=run", *RATE_CASES, repeats=1).results:
+            for name, metric in result.metrics.items():
+                reported[name].append(metric.value)
+        for line in subprocess.check_output([plain, str(HOST_BYTES), str(DEVICE_BYTES)], text=True).splitlines():
+            printed[line.split()[0]].append(float(line.split()[1]))
+    ours, theirs = ({name: median(values) for name, values in side.items()} for side in (reported, printed))
+
+    facts = bench.runs[-1].facts["local"]
     units, kilohertz = facts.attributes["MULTIPROCESSOR_COUNT"], facts.attributes["CLOCK_RATE"]
     lanes = 64 if facts.capability <= 80 else 128
-    peak, fma = units * lanes * 2 * kilohertz / 1e9, bench.metric("fma_fp32")
+    peak, fma = units * lanes * 2 * kilohertz / 1e9, ours["fma_fp32"]
     ceiling = f"{units} x {lanes} x 2 x {kilohertz / 1e6:.2f} GHz = {peak:.1f}"
     yield "`fma_bench`", f"{fma:.1f} TFLOP/s, {fma / peak:.1%}", ceiling, "95%"
-
-    printed = subprocess.check_output([plain, str(HOST_BYTES), str(DEVICE_BYTES)], text=True)
-    samples = [line.split() for line in printed.splitlines()]
-    rates = {name: median(float(rate) for kind, rate in samples if kind == name) for name, _ in samples}
     for name in ("scrub_fill", "scrub_verify"):
-        ours, copy = bench.metric(name), rates["device_copy"]
-        yield f"`{name}`", f"{ours:.0f} GB/s, {ours / copy:.1%}", f"device copy: {copy:.0f} GB/s", "95%"
-    for name, rate in rates.items():
-        ours = bench.metric(name)
-        yield f"`{name}`", f"{ours:.1f} GB/s, {ours / rate - 1:+.1%}", f"plain C: {rate:.1f} GB/s", "within 3%"
+        copy = theirs["device_copy"]
+        yield f"`{name}`", f"{ours[name]:.0f} GB/s, {ours[name] / copy:.1%}", f"device copy: {copy:.0f} GB/s", "95%"
+    for name, rate in theirs.items():
+        measured = f"{ours[name]:.1f} GB/s, {ours[name] / rate - 1:+.1%}"
+        yield f"`{name}`", measured, f"plain C: {rate:.1f} GB/s", "within 3%"
 
 
 def overhead_rows(bench: Bench, target: str) -> Iterator[Row]:
@@ -161,22 +164,26 @@ def overhead_rows(bench: Bench, target: str) -> Iterator[Row]:
     yield "`gpuvet --help`", f"{ours:.2f} s", f"Python alone: {python:.2f} s", "0.3 s"
 
 
-def rows(bench: Bench, gpu: bool) -> Iterator[Row]:
+def rows(bench: Bench, gpu: bool, only: str | None) -> Iterator[Row]:
     if gpu:
         plain = str(bench.folder / "plain")
         subprocess.run(
             [nvcc.find() or sys.exit(nvcc.MISSING), "-O2", "-cudart=none", "-o", plain, HERE / "plain.c", "-lcuda"],
             check=True,
         )
-        yield from suite_rows(bench, plain)
-        yield from metric_rows(bench, plain)
-    yield from overhead_rows(bench, "local" if gpu else "software")
+        if only in (None, "times"):
+            yield from suite_rows(bench, plain)
+        if only in (None, "rates"):
+            yield from rate_rows(bench, plain)
+    if only in (None, "harness"):
+        yield from overhead_rows(bench, "local" if gpu else "software")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=3, help="of each warm run; the median is reported")
     parser.add_argument("--no-gpu", action="store_true", help="only the harness's own cost")
+    parser.add_argument("--only", choices=["times", "rates", "harness"], help="one part of the table")
     parser.add_argument("--keep", type=Path, help="a new folder to leave the runs in, for their cases' times")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -184,7 +191,7 @@ def main() -> None:
         folder.mkdir(exist_ok=True)
         bench = Bench(folder, args.repeats)
         print("| what | measured | baseline in the same run | goal |\n|---|---|---|---|")
-        for row in rows(bench, not args.no_gpu):
+        for row in rows(bench, not args.no_gpu, args.only):
             print(f"| {' | '.join(row)} |", flush=True)
         gpu = bench.runs[0].facts["local"].gpu if bench.runs else "no GPU"
         print(f"\n{gpu}, {len(os.sched_getaffinity(0))} cores")
