@@ -193,7 +193,8 @@ def main() -> None:
         print("| what | measured | baseline in the same run | goal |\n|---|---|---|---|")
         for row in rows(bench, not args.no_gpu, args.only):
             print(f"| {' | '.join(row)} |", flush=True)
-        gpu = bench.runs[0].facts["local"].gpu if bench.runs else "no GPU"
+        unnamed = "no GPU" if args.no_gpu else "this machine's GPU"
+        gpu = bench.runs[0].facts["local"].gpu if bench.runs else unnamed
         print(f"\n{gpu}, {len(os.sched_getaffinity(0))} cores")
 
 
