@@ -19,8 +19,9 @@ from typing import NamedTuple
 
 from measure import GPUVET, measure
 
-from gpuvet import journal, nvcc
+from gpuvet import journal
 from gpuvet.result import Result
+from gpuvet.toolchain import nvcc
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests"))  # for its loopback sshd

@@ -7,7 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from gpuvet.guest_runner.door import Calls, Door, error_name
+from gpuvet.guest_runner.api.door import Calls, Door, error_name
 from gpuvet.guest_runner.errors import NotSetUp
 from gpuvet.guest_runner.kernels import Image, Module
 

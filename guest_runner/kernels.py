@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuvet.guest_runner.api.door import Door, error_name
 from gpuvet.guest_runner.buffers import Buffer
-from gpuvet.guest_runner.door import Door, error_name
 
 Dim = int | Sequence[int]
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")

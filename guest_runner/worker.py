@@ -15,8 +15,8 @@ from typing import Any, NoReturn
 from cuda.bindings import driver
 
 from gpuvet.guest_runner import linux, probe, program
+from gpuvet.guest_runner.api.door import Door
 from gpuvet.guest_runner.device import Device
-from gpuvet.guest_runner.door import Door
 from gpuvet.guest_runner.errors import CallFailed, NotSetUp, Skip, Wrong
 from gpuvet.guest_runner.gpu import Gpu
 from gpuvet.guest_runner.kernels import Image

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import tempfile
 import time
 from dataclasses import dataclass, field
@@ -107,6 +108,11 @@ def new_folder() -> Path:
     except OSError as error:
         raise UserError(f"cannot write to {runs.absolute()}: {error.strerror}. Name a folder with --out") from None
     return folder
+
+
+def target_folder(run: Path, target: str) -> Path:
+    """Where a run keeps what belongs to one target."""
+    return run / re.sub(r"[^\w.+-]+", "_", target)
 
 
 def new_run(folder: Path, seed: int, options: dict[str, Any]) -> Run:

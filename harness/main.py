@@ -1,4 +1,4 @@
-"""Where the `gpuvet` command starts. `run` goes to pytest, and the other subcommands to cli.py."""
+"""Where the `gpuvet` command starts. `run` goes to pytest, and the other subcommands to commands/."""
 
 import gc
 import sys
@@ -27,7 +27,7 @@ def main() -> None:
 
 
 def subcommand() -> int | str | None:
-    from gpuvet.cli import app
+    from gpuvet.commands.cli import app
 
     try:
         return app()

@@ -6,9 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from toy import eventually
-
 from conftest import need
+from toy import eventually
 
 
 def make_key(path, kind="ed25519", passphrase=""):

@@ -1,8 +1,8 @@
 """Files that users have stored must open whole in every later release. Never rewrite these; add a folder."""
 
 from conftest import ROOT
-from gpuvet import baseline, expectations, journal
-from gpuvet.fuzz import cases
+from gpuvet import baseline, journal
+from gpuvet.suite import expectations, sequences
 
 FORMAT_1 = ROOT / "tests/data/format1"
 
@@ -28,4 +28,4 @@ def test_expectations():
 
 
 def test_a_fuzz_case():
-    assert "cuMemcpyHtoD" in [step.call for step in cases.read(FORMAT_1 / "odd-tail.fuzz")]
+    assert "cuMemcpyHtoD" in [step.call for step in sequences.read(FORMAT_1 / "odd-tail.fuzz")]

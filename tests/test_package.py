@@ -18,6 +18,18 @@ BELOW = {
     "guest_runner": {"guest_runner", "oracles"},
     "oracles": {"oracles"},
 }
+# The folders of harness/, each with those that it may import. All may import the files beside them.
+ROOMS = {
+    "toolchain": set(),
+    "targets": set(),
+    "reports": set(),
+    "suite": {"toolchain"},
+    "run": {"suite", "targets", "toolchain"},
+    "selftest": {"run", "reports", "suite", "targets", "toolchain"},
+    "fuzz": {"run", "reports", "suite", "toolchain"},
+    "plugin": {"run", "reports", "suite"},
+    "commands": {"fuzz", "selftest", "run", "reports", "suite", "toolchain"},
+}
 LIBRARIES = {"programs": {"numpy", "cuda"}, "guest_runner": {"numpy", "cuda"}, "oracles": {"numpy"}}
 
 
@@ -37,6 +49,17 @@ def test_imports_point_down_and_the_guest_needs_only_numpy_and_the_bindings(laye
                 assert rest[0] in {*BELOW[layer], *gpuvet.__all__}, path
             else:
                 assert top in sys.stdlib_module_names | LIBRARIES[layer], path
+
+
+def test_imports_between_the_rooms_of_the_harness_point_one_way():
+    harness = ROOT / "harness"
+    assert {path.parent.name for path in harness.glob("*/*.py")} == set(ROOMS)
+    for index, below in enumerate(ROOMS.values()):
+        assert below <= set(list(ROOMS)[:index])
+    for path in harness.rglob("*.py"):
+        room = path.relative_to(harness).parts[0]
+        allowed = {"commands", "plugin"} if room == "main.py" else {room, *ROOMS.get(room, ())}
+        assert {rest[0] for top, *rest in imports(path) if top == "gpuvet" and rest} & set(ROOMS) <= allowed, path
 
 
 def test_the_supervisor_needs_only_the_standard_library():

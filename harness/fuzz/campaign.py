@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpuvet import journal
 from gpuvet.files import write_text
-from gpuvet.fuzz import cases, export
+from gpuvet.fuzz import export
 from gpuvet.fuzz.edits import Steps
 from gpuvet.fuzz.triage import Finding, Triage
 from gpuvet.oracles.data import Data
@@ -21,7 +21,8 @@ from gpuvet.oracles.fuzz.model import checksums
 from gpuvet.oracles.fuzz.steps import Step, count_calls, loop
 from gpuvet.reports import text
 from gpuvet.result import DRIVER_FAULTS, Key, Metric, Result
-from gpuvet.runner import Runner
+from gpuvet.run.runner import Runner
+from gpuvet.suite import sequences
 
 # The steps that each process lives for, in turn. Short lives give a fault in the Nth call more chances to be seen.
 _LIVES = [10_000, 250_000, 25_000, 25_000, 25_000, 900_000]
@@ -54,7 +55,7 @@ class Campaign:
             if result.outcome in DRIVER_FAULTS:
                 failures += 1
                 paused = time.monotonic()
-                self._investigate(result, first, self._folder / f"failure-{failures}{cases.SUFFIX}", limits)
+                self._investigate(result, first, self._folder / f"failure-{failures}{sequences.SUFFIX}", limits)
                 self._start += time.monotonic() - paused
             elif result.outcome != "pass":
                 self._say(text.evidence(result))
@@ -67,7 +68,7 @@ class Campaign:
         key = self._begin(name)
         source = self._folder / path.with_suffix(".c").name
         write_text(source, export.source(steps, [f"From {path.name}."]))
-        result = self._runner.run(cases.case(key.case, steps), self._seed)
+        result = self._runner.run(sequences.case(key.case, steps), self._seed)
         result.reproduce = self._command(f"--replay={path}") if result.failed else ""
         self._finish(result)
         if result.failed:
@@ -105,7 +106,7 @@ class Campaign:
             self._index += 1
             life -= len(steps)
             last = life <= 0 or self._elapsed() >= seconds
-            case = cases.case(key.case, steps, "summed")
+            case = sequences.case(key.case, steps, "summed")
             case.params["sums"] = sums
             case.meanwhile = functools.partial(self._prepared, self._index)
             result = self._runner.run(case, self._seed, None if last else case)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import jinja2
 
-from gpuvet.compiler import nvrtc
-from gpuvet.fuzz.cases import KERNELS
 from gpuvet.oracles.fuzz.model import Model
 from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, Call, Step, description, grid, loop, unrolled
+from gpuvet.suite.sequences import KERNELS
+from gpuvet.toolchain.nvrtc import nvrtc
 
 _TYPES = {"b": "CUdeviceptr", "s": "CUstream", "e": "CUevent", "g": "CUgraph", "x": "CUgraphExec"}
 _MODES = ("GLOBAL", "THREAD_LOCAL", "RELAXED")

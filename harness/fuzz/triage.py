@@ -7,20 +7,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gpuvet.fuzz import cases, edits
+from gpuvet.fuzz import edits
 from gpuvet.fuzz.edits import Steps
 from gpuvet.fuzz.loops import last_row, loops
 from gpuvet.fuzz.shrink import Shrinker
 from gpuvet.oracles.fuzz.model import validate
 from gpuvet.oracles.fuzz.steps import Step, count_calls, loop, unrolled
 from gpuvet.result import Result
-from gpuvet.runner import Runner
+from gpuvet.run.runner import Runner
+from gpuvet.suite import sequences
 
 REPLAYS = 3
 _SHORT = 25  # steps; what stays longer may be waiting for the Nth call
 _HANDFUL = 10  # calls
 _SHOWN_BYTES = 16
-_NOTHING = cases.case("fuzz/nothing", [Step("cuCtxSynchronize")])
+_NOTHING = sequences.case("fuzz/nothing", [Step("cuCtxSynchronize")])
 _NUMBER = re.compile(r"(?:^step|\bcu[\w<>]+#)(\d+)")  # as the model names a check, and the executor a call
 
 
@@ -173,7 +174,7 @@ class Triage:
         """If `early`, a first replay that fails is the only one."""
         found = Finding(steps, self.best.result)
         while found.replays < times and (not found.replays or self._has_time() or len(steps) <= _SHORT):
-            result = self._run(cases.case("fuzz/replay", steps, timeout=self._limit))
+            result = self._run(sequences.case("fuzz/replay", steps, timeout=self._limit))
             found.replays += 1
             if result.outcome == self._outcome:
                 found.failures, found.result = found.failures + 1, result
@@ -184,12 +185,12 @@ class Triage:
     def _fails_afresh(self, steps: Steps) -> bool:
         if self.best.result.damage and not any(step.call == "check" for step in steps):
             return False
-        case = cases.case("fuzz/trial", steps, timeout=self._limit)
+        case = sequences.case("fuzz/trial", steps, timeout=self._limit)
         return all(self._run(case).outcome == self._outcome for _ in range(self._confirmations(steps, 1)))
 
     def _fails_warm(self, steps: Steps) -> bool:
         """In a process that lives on for as long as no call fails."""
-        case = cases.case("fuzz/trial", steps + validate(unrolled(steps)).closing(), "trial", self._limit)
+        case = sequences.case("fuzz/trial", steps + validate(unrolled(steps)).closing(), "trial", self._limit)
         for _ in range(self._confirmations(steps, 2)):
             result = self._run(case, following=case)
             if ("wrong" if "wrong" in result.metrics else result.outcome) != self._outcome:
@@ -203,7 +204,7 @@ class Triage:
         had, has = (any(step.call == "stall" for step in some) for some in (self.best.steps, steps))
         return 4 * usual if had and not has else usual
 
-    def _run(self, case: cases.SequenceCase, following: cases.SequenceCase | None = None) -> Result:
+    def _run(self, case: sequences.SequenceCase, following: sequences.SequenceCase | None = None) -> Result:
         result = self._runner.run(case, self.best.result.seed, following)
         if result.outcome in ("blocked", "broken"):
             self.best.result.notes.append(f"shrinking stopped early: {result.summary}")

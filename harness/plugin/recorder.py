@@ -11,7 +11,7 @@ from _pytest.junitxml import xml_key
 from gpuvet import baseline, journal
 from gpuvet.oracles.transcript import Frame
 from gpuvet.plugin.request import LAST_SEED, Request
-from gpuvet.plugin.suite import Suite, fill_report, key_of, target_folder
+from gpuvet.plugin.suite import Suite, fill_report, key_of
 from gpuvet.reports import junit, text
 from gpuvet.reports.summary import GREEN, Summary
 from gpuvet.result import DRIVER_FAULTS, Key, Result
@@ -137,7 +137,7 @@ class Recorder:
         if isinstance(event, journal.Finished) and event.result.outcome != "blocked":
             result = event.result
             frame = Frame(result.key.case, result.seed, result.lines, result.outcome).text()
-            with Path(f"{target_folder(self._run.folder, result.key.target)}.log").open("a") as log:
+            with Path(f"{journal.target_folder(self._run.folder, result.key.target)}.log").open("a") as log:
                 log.write(frame)
             if self._config.getoption("capture") == "no":
                 print(f"\n{frame}{result.logs.get('output', '')}")

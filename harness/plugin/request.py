@@ -11,14 +11,14 @@ import msgspec
 import pytest
 
 from gpuvet import baseline, config, journal
-from gpuvet.cases import Case, PythonCase
-from gpuvet.catalog import Catalog
-from gpuvet.devices import Counts, resolve_targets
 from gpuvet.errors import UserError
-from gpuvet.expectations import Expectations
 from gpuvet.guest_runner.features import FEATURES
 from gpuvet.plugin.options import OPTIONS
-from gpuvet.settings import Settings, choice, fresh_seed, level, parse_size
+from gpuvet.run.devices import Counts, resolve_targets
+from gpuvet.run.settings import Settings, choice, fresh_seed, level, parse_size
+from gpuvet.suite.cases import Case, PythonCase
+from gpuvet.suite.catalog import Catalog
+from gpuvet.suite.expectations import Expectations
 
 MAX_SEED = (1 << 63) - 1_000_000
 LAST_SEED = "gpuvet/seed"

@@ -1,6 +1,5 @@
 """Cases as pytest items, whose node ids are their case ids, and running them."""
 
-import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -8,15 +7,16 @@ from typing import Any
 import msgspec
 import pytest
 
-from gpuvet import baseline, expectations, journal, progress
-from gpuvet.cases import Case
+from gpuvet import baseline, journal, progress
 from gpuvet.files import fingerprint
 from gpuvet.plugin.options import usage_errors
 from gpuvet.plugin.request import Request
 from gpuvet.reports import text
 from gpuvet.result import Facts, Key, Result
-from gpuvet.runner import LADDER, Runner
+from gpuvet.run.runner import LADDER, Runner
 from gpuvet.signals import interrupt_on_termination
+from gpuvet.suite import expectations
+from gpuvet.suite.cases import Case
 
 
 def key_of(nodeid: str, only_target: str) -> Key:
@@ -24,10 +24,6 @@ def key_of(nodeid: str, only_target: str) -> Key:
     name, _, target = nodeid.partition("@")
     case, _, round = name.partition("#")
     return Key(target or only_target, case, int(round or 1))
-
-
-def target_folder(run: Path, target: str) -> Path:
-    return run / re.sub(r"[^\w.+-]+", "_", target)
 
 
 class CaseItem(pytest.Item):
@@ -81,7 +77,7 @@ class Suite:
             return None
         request = self.request
         assert request.folder
-        folder = target_folder(request.folder, target)
+        folder = journal.target_folder(request.folder, target)
         runner = self._runners[target] = Runner(target, request.targets[target], request.settings, folder)
         for result in request.earlier.finished.values() if request.earlier else ():
             if result.key.target == target and result.key.case.startswith(LADDER):

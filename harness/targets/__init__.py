@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gpuvet import config
-from gpuvet.targets.process import ProcessTransport
+from gpuvet.targets.local import ProcessTransport
 from gpuvet.targets.transport import Transport
 
 

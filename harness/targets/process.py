@@ -1,83 +1,99 @@
-"""Targets reached through a subprocess: this machine, or whatever a prefix such as `docker exec -i NAME` leads to."""
+"""The host's view of one process on the target."""
 
-import os
+import json
+import math
 import signal
-import subprocess
-import threading
-from collections.abc import Callable
-from contextlib import suppress
-from typing import IO
+import time
+from dataclasses import dataclass, field
+from typing import Any
 
-from gpuvet.errors import Broken
-from gpuvet.guest_runner.supervisor.wire import Clip
-from gpuvet.targets.transport import Pipe, Transport
+from gpuvet.guest_runner.api.door import error_name
+from gpuvet.guest_runner.supervisor import ring, wire
+from gpuvet.oracles.transcript import marked
+from gpuvet.result import Metric
 
-
-class Drain:
-    """Reads a stream to its end in the background, since unread output blocks its writer."""
-
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._clip = Clip(4096)
-        self._thread = threading.Thread(target=self._run, args=(read,), daemon=True)
-        self._thread.start()
-
-    def _run(self, read: Callable[[int], bytes]) -> None:
-        with suppress(OSError):
-            while data := read(1 << 16):
-                self._clip.add(data)
-
-    def text(self) -> str:
-        self._thread.join(0.5)
-        return self._clip.text().strip()
+_MAX_METRICS = 200
 
 
-def stop(process: "subprocess.Popen[bytes]", patience: float = 0) -> None:
-    """Ends a process that leads its own session, and its group. One that cannot be killed is left behind."""
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(patience)
-    if process.returncode is None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(2)
+@dataclass
+class Heard:
+    """What a process said during one case."""
+
+    lines: list[str] = field(default_factory=list)
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    output: wire.Clip = field(default_factory=wire.Clip)
+    facts: dict[str, Any] = field(default_factory=dict)
+    end: dict[str, Any] | None = None
+    fired: bool = False
+    flooded: bool = False
 
 
-class ProcessPipe:
-    def __init__(self, argv: list[str]) -> None:
-        pipe = subprocess.PIPE
-        try:
-            # Its own session, so that Ctrl-C reaches the harness alone, which then ends things in order.
-            self._process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
-        except OSError as error:
-            raise Broken(f"cannot start {argv[0]}: {error.strerror}") from None
-        assert self._process.stdin and self._process.stdout and self._process.stderr
-        self._input, errors = self._process.stdin, self._process.stderr
-        self.reader: IO[bytes] = self._process.stdout
-        self._errors = Drain(lambda size: os.read(errors.fileno(), size))
-        self._ended = False
+class Process:
+    def __init__(self, number: int, worker: bool) -> None:
+        self.number = number
+        self.worker = worker
+        self.pid = 0
+        self.status: int | None = None
+        self.finishing = not worker  # whether its exit is due
+        self.heard = Heard()
+        self.setup: dict[str, Any] = {}  # goes with a worker's first request
+        self.announced = 0  # calls that wait for the host's go-ahead
+        self._calls: list[ring.Call] = []
+        self._since = time.monotonic()
 
-    def write(self, data: bytes) -> None:
-        if self._ended:
-            raise BrokenPipeError
-        view = memoryview(data)
-        while view:  # unbuffered, so that end_input() never waits for a blocked writer's lock
-            view = view[os.write(self._input.fileno(), view) :]
+    def hear(self, news: wire.Message, payload: bytes) -> None:
+        heard = self.heard
+        self.pid, self.status = news["pid"], news.get("status")
+        heard.flooded |= news["flooded"]
+        heard.output.add(payload[: news["length"]], news["dropped"])
+        before = self._flying()
+        self._calls = [tuple(call) for call in news["calls"]]
+        if self._flying()[:1] != before[:1]:
+            self._since = time.monotonic()
+        for raw in payload[news["length"] :].decode(errors="replace").split("\n")[:-1]:
+            line = marked(raw) or ""
+            if self.worker and raw.startswith(wire.EVENT):
+                self._hear_event(json.loads(raw.removeprefix(wire.EVENT)))
+            elif line.startswith("RESULT"):
+                heard.lines.append(line)
+            elif (metric := _metric(line)) and len(heard.metrics) < _MAX_METRICS:
+                heard.metrics[line.split()[1]] = metric
+            else:
+                heard.output.add(raw.encode() + b"\n")
 
-    def end_input(self) -> None:
-        self._ended = True
-        self._input.close()
+    def _hear_event(self, event: dict[str, Any]) -> None:
+        self.heard.facts |= event.get("facts", {})
+        self.heard.fired |= "fired" in event
+        self.heard.end = event.get("end", self.heard.end)
+        self.announced += "calling" in event
 
-    def close(self, patience: float = 0) -> None:
-        stop(self._process, patience)
-        self.end_input()
+    def _flying(self) -> list[ring.Call]:
+        return [call for call in self._calls if call[1] == ring.IN_FLIGHT]
 
-    def complaints(self) -> str:
-        return self._errors.text()
+    def in_flight(self) -> str | None:
+        """The oldest call that has not returned."""
+        return next((text for _, _, text in self._flying()), None)
+
+    def seconds_in_call(self) -> float:
+        return time.monotonic() - self._since if self._flying() else 0
+
+    def calls(self) -> list[str]:
+        words = {ring.IN_FLIGHT: "IN FLIGHT", ring.RAISED: "no status", 0: "ok"}
+        return [f"{text} -> {words.get(status) or error_name(status)}" for _, status, text in self._calls]
+
+    def how_it_ended(self) -> str:
+        assert self.status is not None
+        if self.status >= 0:
+            return f"exited with status {self.status}"
+        names = {int(known): known.name for known in signal.Signals}
+        return f"was killed by {names.get(-self.status, f'signal {-self.status}')}"
 
 
-class ProcessTransport(Transport):
-    def __init__(self, prefix: list[str]) -> None:
-        self._prefix = prefix
-
-    def open(self, argv: list[str]) -> Pipe:
-        return ProcessPipe([*self._prefix, *argv])
+def _metric(line: str) -> Metric | None:
+    fields = dict(word.partition("=")[::2] for word in line.split()[2:])
+    try:
+        value, low, high = (float(fields.get(key, fields["value"])) for key in ("value", "low", "high"))
+        metric = Metric(value, fields.get("unit", ""), low, high, int(fields.get("n", 1)) % (1 << 63))
+    except (KeyError, ValueError):
+        return None
+    return metric if line.startswith("METRIC") and math.isfinite(value + low + high) else None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuvet import config, progress
 from gpuvet.errors import Broken
-from gpuvet.kernel_log import last_words
+from gpuvet.targets.kernel_log import last_words
 from gpuvet.targets.openssh import Route
 from gpuvet.targets.qemu_process import QemuProcess, command_line
 from gpuvet.targets.ssh import LOGIN_SECONDS, SshPipe

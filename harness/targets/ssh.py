@@ -15,8 +15,9 @@ import paramiko
 
 from gpuvet import config
 from gpuvet.errors import Broken
+from gpuvet.shell import stop
 from gpuvet.targets import openssh
-from gpuvet.targets.process import Drain, stop
+from gpuvet.targets.local import Drain
 from gpuvet.targets.transport import Pipe, Transport
 
 LOGIN_SECONDS = 20

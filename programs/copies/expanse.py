@@ -10,9 +10,8 @@ from gpuvet.guest_runner.supervisor.ring import memory_file
 from gpuvet.oracles.copies.huge import PIECE, TILE, background, row_starts
 from gpuvet.oracles.copies.plans import Box, round_up
 from gpuvet.oracles.data import Array
-from gpuvet.programs import pattern
-from gpuvet.programs.memory import pages
-from gpuvet.programs.memory.kinds import Block, peek
+from gpuvet.programs.support import pages, pattern
+from gpuvet.programs.support.kinds import Block, peek
 
 GRID = (4096, 256)
 

@@ -15,12 +15,11 @@ from gpuvet.oracles.copies.huge import FORMS, LEAD, PIECE, TILE
 from gpuvet.oracles.copies.plans import Box, Copy, Fill, round_up
 from gpuvet.oracles.mismatch import HOST_POISON
 from gpuvet.oracles.pattern import pattern as pattern_bytes
-from gpuvet.programs import pattern
 from gpuvet.programs.copies.expanse import GRID, count_right, paint, take_rows, tiled_host
 from gpuvet.programs.copies.issuer import Issuer, issuers
-from gpuvet.programs.memory import kinds
-from gpuvet.programs.memory.kinds import Block, gated, peek
-from gpuvet.programs.timing import rates
+from gpuvet.programs.support import kinds, pattern
+from gpuvet.programs.support.kinds import Block, gated, peek
+from gpuvet.programs.support.timing import rates
 
 CALLS = ("cuMemcpyDtoD", "cuMemcpy", "cuMemcpyPeer", "cuMemcpy2D", "cuMemcpy3D")
 FAR = (1 << 32) + (1 << 20)

@@ -7,11 +7,11 @@ from typing import Any
 from cuda.bindings import driver
 
 from gpuvet import Gpu
-from gpuvet.guest_runner.door import error_name
+from gpuvet.guest_runner.api.door import error_name
 from gpuvet.guest_runner.errors import CallFailed
 from gpuvet.oracles.copies import plans
 from gpuvet.oracles.copies.plans import Box, Copies, Copy, Fill, Fills
-from gpuvet.programs.memory.kinds import Block
+from gpuvet.programs.support.kinds import Block
 
 _PER_THREAD_STREAM = 2
 _PER_THREAD_SYMBOL = int(driver.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)

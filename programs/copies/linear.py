@@ -15,7 +15,7 @@ from gpuvet.oracles.copies.plans import Box, Copy
 from gpuvet.oracles.pattern import WINDOW, pattern
 from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, issuers
 from gpuvet.programs.copies.octaves import Sweep
-from gpuvet.programs.memory.kinds import Block, gated
+from gpuvet.programs.support.kinds import Block, gated
 
 FORMS = ("sync", "async")
 WIDTHS = (8, 16, 32)

@@ -12,8 +12,8 @@ from gpuvet.oracles.copies.octaves import EDGE, Span
 from gpuvet.oracles.copies.plans import Box, Copy, Fill
 from gpuvet.oracles.mismatch import DEVICE_POISON, HOST_POISON
 from gpuvet.programs.copies.issuer import Issuer, fill_call, issuers
-from gpuvet.programs.memory.kinds import Block, peek
-from gpuvet.programs.ordering.lanes import delay
+from gpuvet.programs.support.kinds import Block, peek
+from gpuvet.programs.support.lanes import delay
 
 _WHOLE = 2**64 - 1  # the mask of a pattern that does not repeat
 _ROW = 1536

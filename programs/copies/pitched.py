@@ -15,7 +15,7 @@ from gpuvet.oracles.copies.plans import Box, Copy
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.mismatch import DEVICE_POISON
 from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, issuers
-from gpuvet.programs.memory.kinds import Block, gated, peek
+from gpuvet.programs.support.kinds import Block, gated, peek
 
 CALLS = ("cuMemcpy2D", "cuMemcpy3D")
 UP, DOWN, ACROSS = ("pageable", "device"), ("device", "pageable"), ("device", "device")

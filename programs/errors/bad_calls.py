@@ -13,7 +13,7 @@ from gpuvet.oracles.data import Array
 from gpuvet.oracles.errors import bad_calls as oracle
 from gpuvet.oracles.errors import faults
 from gpuvet.oracles.errors.bad_calls import N
-from gpuvet.programs.errors.faulting import provoke
+from gpuvet.programs.support.faulting import provoke
 
 _PAGE = 4096
 _FAR = 1 << 26  # past the end of any block from which a driver may have cut a small allocation

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuvet import Data, Gpu, program
 from gpuvet.oracles.errors import faults as oracle
-from gpuvet.programs.errors.faulting import provoke
+from gpuvet.programs.support.faulting import provoke
 
 _FAULTS = [
     {"kind": "illegal_load", "seen_by": "cuMemcpyDtoH"},

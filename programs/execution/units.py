@@ -11,7 +11,7 @@ from gpuvet.guest_runner.buffers import poisoned
 from gpuvet.oracles.execution import textures as texture_oracle
 from gpuvet.oracles.execution import units as oracle
 from gpuvet.oracles.execution.units import BLOCK, OPERANDS, THREADS
-from gpuvet.programs.execution import descriptors
+from gpuvet.programs.support import descriptors
 
 
 @program(oracle=oracle.atomics, cases={"memory": ["global", "shared"]})

@@ -11,13 +11,13 @@ import numpy as np
 from cuda.bindings import driver
 
 from gpuvet import Gpu
+from gpuvet.guest_runner.api.door import error_name
 from gpuvet.guest_runner.buffers import host_array
-from gpuvet.guest_runner.door import error_name
 from gpuvet.guest_runner.errors import CallFailed, Wrong
 from gpuvet.guest_runner.linux import keep_freed_memory
 from gpuvet.oracles.fuzz.model import pattern
 from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, TABLE, Call, Step, description, grid
-from gpuvet.programs.memory import pages
+from gpuvet.programs.support import pages
 
 POLL_SECONDS = 100
 _NOT_READY = int(driver.CUresult.CUDA_ERROR_NOT_READY)

@@ -12,9 +12,9 @@ from gpuvet.oracles.graphs import built as oracle
 from gpuvet.oracles.graphs.pipeline import CHANGEABLE, NODES, parents, recipe
 from gpuvet.oracles.launches import launch as survey
 from gpuvet.oracles.ordering.models import N, word
-from gpuvet.programs.graphs import nodes
-from gpuvet.programs.graphs.nodes import GRAPHS, Pipeline, add, add_chain, instantiate, new_graph, replay, step_node
-from gpuvet.programs.ordering.lanes import Lane, delay, pinned_copy
+from gpuvet.programs.support import nodes
+from gpuvet.programs.support.lanes import Lane, delay, pinned_copy
+from gpuvet.programs.support.nodes import GRAPHS, Pipeline, add, add_chain, instantiate, new_graph, replay, step_node
 
 ONE = (1, 1, 1)
 _FLAGS = driver.CUgraphInstantiate_flags

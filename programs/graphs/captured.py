@@ -11,9 +11,9 @@ from gpuvet.oracles.graphs import captured as oracle
 from gpuvet.oracles.graphs.pipeline import NODES, parents, recipe
 from gpuvet.oracles.launches.launch import COOPERATIVE_ENTRIES, ENTRIES, THREADS
 from gpuvet.oracles.ordering.models import STREAMS, N
-from gpuvet.programs.graphs.nodes import GRAPHS, Pipeline, instantiate, owned, replay
-from gpuvet.programs.launches import entries
-from gpuvet.programs.ordering.lanes import NO_TIMING, Lane, delay, pinned_copy, waiter
+from gpuvet.programs.support import entries
+from gpuvet.programs.support.lanes import NO_TIMING, Lane, delay, pinned_copy, waiter
+from gpuvet.programs.support.nodes import GRAPHS, Pipeline, instantiate, owned, replay
 
 _EXTERNAL = 1  # CU_EVENT_RECORD_EXTERNAL and CU_EVENT_WAIT_EXTERNAL
 

@@ -10,12 +10,12 @@ import numpy as np
 from cuda.bindings import driver
 
 from gpuvet import Buffer, Data, Gpu, program
-from gpuvet.guest_runner.door import error_name
+from gpuvet.guest_runner.api.door import error_name
 from gpuvet.guest_runner.errors import CallFailed, Wrong
 from gpuvet.oracles.launches import launch as oracle
 from gpuvet.oracles.ordering.models import word
-from gpuvet.programs.launches import entries
-from gpuvet.programs.ordering.lanes import Lane, waiter
+from gpuvet.programs.support import entries
+from gpuvet.programs.support.lanes import Lane, waiter
 
 ONE = (1, 1, 1)
 _REAL = ["libcuda"]

@@ -14,11 +14,11 @@ from gpuvet.guest_runner.kernels import Module
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.lifecycle import contexts as oracle
 from gpuvet.oracles.lifecycle.contexts import THREAD_ROUNDS, THREAD_WORDS, N
-from gpuvet.programs.errors.faulting import provoke
-from gpuvet.programs.leaks import leak
 from gpuvet.programs.lifecycle.turnover import write_through
-from gpuvet.programs.lifecycle.work import create_context, get, put, stepped
-from gpuvet.programs.ordering.lanes import PINNED, Lane, pinned_copy, waiter
+from gpuvet.programs.support.faulting import provoke
+from gpuvet.programs.support.lanes import PINNED, Lane, pinned_copy, waiter
+from gpuvet.programs.support.leaks import leak
+from gpuvet.programs.support.work import create_context, get, put, stepped
 
 _OWNER = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
 _LEFT_BEHIND = 32 << 20

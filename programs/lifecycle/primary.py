@@ -9,7 +9,7 @@ from gpuvet import Data, Gpu, program
 from gpuvet.guest_runner.kernels import Module
 from gpuvet.oracles.lifecycle import primary as oracle
 from gpuvet.oracles.lifecycle.contexts import N
-from gpuvet.programs.lifecycle.work import enter_primary, get, stepped
+from gpuvet.programs.support.work import enter_primary, get, stepped
 
 _SCHEDULING = int(driver.CUctx_flags.CU_CTX_SCHED_MASK)
 

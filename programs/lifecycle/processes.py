@@ -9,9 +9,9 @@ from cuda.bindings import driver
 from gpuvet import Data, Gpu, program
 from gpuvet.oracles.lifecycle import processes as oracle
 from gpuvet.oracles.lifecycle.contexts import N
-from gpuvet.programs.leaks import ROUNDS, leak
-from gpuvet.programs.lifecycle.peer import Peer, Script
-from gpuvet.programs.lifecycle.work import enter_primary, get, put, stepped
+from gpuvet.programs.support.leaks import ROUNDS, leak
+from gpuvet.programs.support.peer import Peer, Script
+from gpuvet.programs.support.work import enter_primary, get, put, stepped
 
 _HANDLE_BYTES = 64
 _STALL_NANOSECONDS = 30_000_000  # longer than a message and a time slice take

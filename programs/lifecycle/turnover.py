@@ -13,7 +13,7 @@ from gpuvet import Gpu
 from gpuvet.guest_runner.buffers import host_array
 from gpuvet.guest_runner.errors import Wrong
 from gpuvet.oracles.data import Array
-from gpuvet.programs.memory.kinds import Block
+from gpuvet.programs.support.kinds import Block
 
 Destroy = Callable[[], object]
 

@@ -6,7 +6,7 @@ from typing import Any
 from gpuvet import Data, Gpu, Skip, program
 from gpuvet.oracles.lifecycle import two_gpus as oracle
 from gpuvet.oracles.lifecycle.contexts import N
-from gpuvet.programs.lifecycle.work import get, put
+from gpuvet.programs.support.work import get, put
 
 
 def _other(gpu: Gpu, data: Data) -> tuple[Any, Any, int]:

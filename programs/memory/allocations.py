@@ -10,16 +10,16 @@ import numpy as np
 from cuda.bindings import driver
 
 from gpuvet import Data, Gpu, Skip, program
-from gpuvet.guest_runner.door import error_name
+from gpuvet.guest_runner.api.door import error_name
 from gpuvet.oracles.copies.plans import noise, round_up
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.memory import allocations as oracle
 from gpuvet.oracles.memory.allocations import EDGE, QUERIED, SAMPLED
-from gpuvet.programs import pattern
-from gpuvet.programs.leaks import leak
-from gpuvet.programs.memory import kinds, scrubbing
+from gpuvet.programs.memory import scrubbing
 from gpuvet.programs.memory.accounts import misaccounted
-from gpuvet.programs.memory.kinds import ROW, Block, gated
+from gpuvet.programs.support import kinds, pattern
+from gpuvet.programs.support.kinds import ROW, Block, gated
+from gpuvet.programs.support.leaks import leak
 
 
 def _kinds(*names: str, **more: int) -> list[dict[str, Any]]:

@@ -14,8 +14,8 @@ from gpuvet.oracles.data import Array
 from gpuvet.oracles.memory import host as oracle
 from gpuvet.oracles.memory.host import MANAGED, N
 from gpuvet.oracles.mismatch import HOST_POISON
-from gpuvet.programs.memory import kinds, pages
-from gpuvet.programs.memory.kinds import MAPPED, PORTABLE, WRITE_COMBINED, Block
+from gpuvet.programs.support import kinds, pages
+from gpuvet.programs.support.kinds import MAPPED, PORTABLE, WRITE_COMBINED, Block
 
 REGISTERS = ["mapped_host", "host_register"]
 SIZES = [1 << 16, (1 << 20) + (1 << 16)]

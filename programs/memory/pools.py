@@ -9,7 +9,7 @@ from gpuvet import Buffer, Data, Gpu, program
 from gpuvet.guest_runner.errors import Wrong
 from gpuvet.oracles.memory import pools as oracle
 from gpuvet.oracles.memory.pools import POLICIES, WORDS, N
-from gpuvet.programs.memory import kinds
+from gpuvet.programs.support import kinds
 
 POOLS = ["pools"]
 

@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 
 from gpuvet import Data, Gpu
-from gpuvet.guest_runner.door import error_name
+from gpuvet.guest_runner.api.door import error_name
 from gpuvet.guest_runner.errors import CallFailed, Wrong
 from gpuvet.oracles.copies.plans import difference
 from gpuvet.oracles.memory.allocations import OUT_OF_MEMORY, SAMPLED, scrub_key
 from gpuvet.oracles.pattern import sampled
-from gpuvet.programs import pattern
-from gpuvet.programs.memory.kinds import Block, peek
-from gpuvet.programs.timing import rates
+from gpuvet.programs.support import pattern
+from gpuvet.programs.support.kinds import Block, peek
+from gpuvet.programs.support.timing import rates
 
 _CHUNK = 1 << 30
 

@@ -10,9 +10,8 @@ from gpuvet import Data, Gpu, program
 from gpuvet.oracles.memory import virtual as oracle
 from gpuvet.oracles.memory.virtual import PIECES
 from gpuvet.oracles.pattern import WINDOW
-from gpuvet.programs import pattern
-from gpuvet.programs.memory import kinds
-from gpuvet.programs.memory.kinds import Block, peek, set_access
+from gpuvet.programs.support import kinds, pattern
+from gpuvet.programs.support.kinds import Block, peek, set_access
 
 VIRTUAL = ["virtual_memory"]
 _FD = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR

@@ -13,8 +13,8 @@ from gpuvet.guest_runner.errors import CallFailed, Wrong
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.modules import entry_points as oracle
 from gpuvet.oracles.modules.entry_points import DEFAULTS, FILLED, FINDERS, N
-from gpuvet.programs.errors.faulting import provoke
 from gpuvet.programs.modules.routes import LEGACY, PER_THREAD, Route
+from gpuvet.programs.support.faulting import provoke
 
 _ROUTES = {"by": [*FINDERS, "cuGetProcAddress"], "default": DEFAULTS}
 _BYTES = 4 * N

@@ -15,7 +15,7 @@ from gpuvet.guest_runner.errors import Wrong
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.modules import loading as oracle
 from gpuvet.oracles.modules.loading import BANK, BANK_ROUNDS, LARGE, ODD, STAMP, N
-from gpuvet.programs.leaks import leak
+from gpuvet.programs.support.leaks import leak
 
 _LOADERS = ["cuModuleLoadData", "cuModuleLoadDataEx", "cuModuleLoad"]
 _LIBRARY_LOADERS = ["cuLibraryLoadData", "cuLibraryLoadFromFile"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuvet import Buffer, Gpu
-from gpuvet.guest_runner.door import error_name
+from gpuvet.guest_runner.api.door import error_name
 from gpuvet.guest_runner.errors import CallFailed
 
 VERSION = 12000  # the ABI that is asked for

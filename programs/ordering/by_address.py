@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from gpuvet import Gpu
-from gpuvet.guest_runner.door import Door
+from gpuvet.guest_runner.api.door import Door
 from gpuvet.guest_runner.errors import Skip, Wrong
 
 PER_THREAD = "_ptsz"  # the entry points for which stream 0 is the calling thread's own stream

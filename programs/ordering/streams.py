@@ -11,7 +11,7 @@ from gpuvet import Data, Gpu, program
 from gpuvet.oracles.ordering import streams as oracle
 from gpuvet.oracles.ordering.models import STREAMS, N, word
 from gpuvet.programs.ordering.by_address import require_call
-from gpuvet.programs.ordering.lanes import (
+from gpuvet.programs.support.lanes import (
     BLOCKING_SYNC,
     NO_TIMING,
     PINNED,

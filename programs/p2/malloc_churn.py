@@ -8,7 +8,7 @@ import numpy as np
 from gpuvet import Data, Gpu, program
 from gpuvet.guest_runner.buffers import poisoned
 from gpuvet.oracles.p2 import malloc_churn as oracle
-from gpuvet.programs.leaks import leak
+from gpuvet.programs.support.leaks import leak
 
 CHURNS = [{"count": 2000, "largest": 1 << 16}, {"count": 300, "largest": 1 << 23}]
 

@@ -1,0 +1,1 @@
+"""The subcommands of `gpuvet`, other than `run`. They parse, call and print."""

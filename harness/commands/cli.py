@@ -1,0 +1,217 @@
+"""The subcommands of `gpuvet`. Each imports what it needs, so that --help is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuvet.errors import UserError
+
+app = typer.Typer(
+    help="Does CUDA work correctly on this target, and if not, which call broke?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Paths = Annotated[list[str] | None, typer.Argument(help="Files, folders, program ids or case ids. Default: all.")]
+TargetName = Annotated[str, typer.Option("--target", help="local, software, ssh://[user@]host[:port], or configured.")]
+ConfigFile = Annotated[Path | None, typer.Option("--config", help="Default: gpuvet.toml in the working folder.")]
+Level = Annotated[str, typer.Option(help="smoke, standard or full.")]
+Seed = Annotated[int | None, typer.Option(min=0, max=1 << 62, help="Default: fresh, and printed.")]
+HtmlFile = Annotated[Path | None, typer.Option("--html", help="Write one self-contained page.")]
+Scale = Annotated[float, typer.Option("--timeout-scale", min=0.001, max=10_000, help="Multiply every time limit.")]
+
+
+def say(line: str) -> None:
+    from gpuvet.result import printable
+
+    print(printable(line), flush=True)
+
+
+@app.command("run")
+def run_help() -> None:
+    """Run the suite on a target. Takes pytest's arguments too."""
+    raise AssertionError("main() hands `run` to pytest")
+
+
+@app.command()
+def emit(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    paths: Paths = None,
+    seed: Seed = None,
+    level: Level = "standard",
+    config_file: ConfigFile = None,
+) -> None:
+    """Write each program's expected RESULT lines. Needs no GPU."""
+    from gpuvet import config
+    from gpuvet.run import settings
+    from gpuvet.suite import catalog, expectations
+
+    seed = settings.fresh_seed() if seed is None else seed
+    cases = catalog.Catalog(config.load(config_file)).select(paths or [], settings.level(level))
+    if not cases:
+        raise UserError(f"no case is at the {level} level")
+    for line in expectations.emit(cases, seed, folder):
+        say(line)
+    say(f"seed {seed}")
+
+
+@app.command()
+def check(log: Path, expected: Annotated[Path, typer.Option(help="An expectation file, or a folder of them.")]) -> None:
+    """Judge a saved log, such as a serial console's."""
+    from collections import Counter
+
+    from gpuvet.suite import expectations
+
+    counts: Counter[str] = Counter()
+    for case, status, reasons in expectations.check(
+        expectations.read_log(log), expectations.Expectations.read(expected)
+    ):
+        counts[status] += 1
+        if status != "pass":
+            say("\n  ".join([f"{status.upper()} {case}", *reasons]))
+    green = counts["pass"] and not counts["fail"]
+    say(f"{'PASS' if green else 'FAIL'}: {counts['pass']} pass, {counts['fail']} fail, {counts['skip']} skip")
+    raise typer.Exit(0 if green else 1)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(help="Run folders: one run, its shards, or several runs.")],
+    junit_file: Annotated[Path | None, typer.Option("--junit", help="Write JUnit XML.")] = None,
+    html_file: HtmlFile = None,
+    baseline_file: Annotated[Path | None, typer.Option("--write-baseline", help="Write the failures as known.")] = None,
+) -> None:
+    """Report on runs, finished or not. Exits as the run would have."""
+    from gpuvet import baseline, journal
+    from gpuvet.files import write_text
+    from gpuvet.reports import html, junit, text
+    from gpuvet.reports.summary import Summary
+
+    summary = Summary([journal.read(path) for path in runs])
+    if junit_file:
+        write_text(junit_file, junit.render(summary))
+    if html_file:
+        write_text(html_file, html.render(summary))
+    if baseline_file:
+        earlier = baseline.read(baseline_file) if baseline_file.is_file() else {}
+        write_text(baseline_file, baseline.text(summary.results, earlier))
+    for target, facts in summary.facts.items():
+        say("\n".join(text.describe(target, facts)))
+    for result in summary.results:
+        if result.red and result.outcome not in ("blocked", "unfinished"):
+            say(f"{summary.name(result)} {text.headline(result)}")
+    say("\n".join([*summary.lines(), *summary.labels, summary.verdict()]))
+    raise typer.Exit(summary.status())
+
+
+@app.command()
+def compare(
+    run_a: Annotated[Path, typer.Argument(help="The run to measure against, such as bare metal's.")],
+    run_b: Path,
+    targets: Annotated[
+        list[str] | None, typer.Option("--target", metavar="NAME_A=NAME_B", help="A pair to compare; may repeat.")
+    ] = None,
+    max_slowdown: Annotated[
+        float | None, typer.Option(metavar="PERCENT", help="Fail if a metric of B is slower by more, or is missing.")
+    ] = None,
+    html_file: HtmlFile = None,
+) -> None:
+    """Say what differs between two runs. Only --max-slowdown makes it fail."""
+    from gpuvet import journal
+    from gpuvet.files import write_text
+    from gpuvet.reports import html
+    from gpuvet.reports.compare import Comparison
+
+    comparison = Comparison(journal.read(run_a), journal.read(run_b), targets or [], max_slowdown)
+    if html_file:
+        write_text(html_file, html.render_comparison(comparison))
+    say("\n".join(comparison.lines()))
+    raise typer.Exit(comparison.status())
+
+
+@app.command("list")
+def list_programs(
+    paths: Paths = None,
+    level: Level = "standard",
+    cases: Annotated[bool, typer.Option("--cases", help="One case id a line.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Each program with all that it checks.")] = False,
+    config_file: ConfigFile = None,
+) -> None:
+    """Say what would run."""
+    from gpuvet import config
+    from gpuvet.commands import listing
+    from gpuvet.run import settings
+    from gpuvet.suite import catalog
+
+    chosen = catalog.Catalog(config.load(config_file)).select(paths or [], settings.level(level))
+    lines = (case.id for case in chosen) if cases else listing.markdown(chosen) if markdown else listing.table(chosen)
+    say("\n".join(lines))
+
+
+@app.command()
+def selftest(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[FAULT]...", help="Default: all.")] = None,
+    target: TargetName = "",
+    only_list: Annotated[bool, typer.Option("--list", help="One fault a line, its name first.")] = False,
+    seed: Seed = None,
+    jobs: Annotated[int, typer.Option(min=1, max=64, help="How many processes may use the device at once.")] = 1,
+    config_file: ConfigFile = None,
+) -> None:
+    """Show that the suite catches injected faults, and raises no alarm without one."""
+    from contextlib import closing
+    from tempfile import TemporaryDirectory
+
+    from gpuvet import config
+    from gpuvet.run import settings
+    from gpuvet.selftest.hunt import Selftest, choose, listing
+    from gpuvet.suite import catalog
+
+    faults = choose(names or [])
+    if only_list:
+        return say("\n".join(listing(faults)))
+    if not target:
+        raise UserError("selftest needs --target NAME; `--target software` needs no GPU")
+    file, seed = config.load(config_file), settings.fresh_seed() if seed is None else seed
+    where, cases = file.target(target), catalog.Catalog(file).select([str(catalog.BUILT_IN)], "standard")
+    with TemporaryDirectory() as folder, closing(Selftest(target, where, seed, jobs, Path(folder), say)) as test:
+        proven = test.prove(cases, faults, every_program=not names)
+    raise typer.Exit(0 if proven else 1)
+
+
+@app.command()
+def fuzz(
+    target: TargetName,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to look for a failure.")] = 60,
+    seed: Seed = None,
+    inject: Annotated[str | None, typer.Option(metavar="FAULT", help="Put a known fault in the driver.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new one in gpuvet-runs.")] = None,
+    replay: Annotated[Path | None, typer.Option(metavar="FILE", help="Run a saved case, and write it as C.")] = None,
+    failures: Annotated[int, typer.Option(min=1, help="Stop at this many failures.")] = 1,
+    shrink_seconds: Annotated[float, typer.Option(min=0, help="How long to shrink each failure.")] = 120,
+    keep_open: Annotated[bool, typer.Option("--keep-open", help="Keep an idle process on the driver.")] = False,
+    config_file: ConfigFile = None,
+    scale: Scale = 1,
+) -> None:
+    """Run random sequences of calls against a model, and shrink a failure to a few calls."""
+    from gpuvet.commands.fuzz import run
+    from gpuvet.fuzz.campaign import Limits
+    from gpuvet.run.settings import Settings
+
+    settings = Settings(inject=inject, timeout_scale=scale, keep_open=keep_open, config=config_file)
+    raise typer.Exit(run(target, settings, seed, out, replay, Limits(seconds, failures, shrink_seconds), say))
+
+
+@app.command()
+def doctor(target: TargetName = "local", config_file: ConfigFile = None, scale: Scale = 1) -> None:
+    """Say what is missing on the host and on a target."""
+    from gpuvet import config
+    from gpuvet.commands.doctor import examine
+
+    healthy = True
+    for state, line in examine(config.load(config_file), target, scale):
+        healthy &= state != "FAIL"
+        say(f"{state:5}{line}".replace("\n", "\n     "))
+    raise typer.Exit(0 if healthy else 1)

@@ -1,0 +1,63 @@
+"""What is there and what is missing, on the host and on a target."""
+
+import platform
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from gpuvet import config
+from gpuvet.errors import Broken
+from gpuvet.guest_runner.features import FEATURES
+from gpuvet.reports import text
+from gpuvet.result import Result
+from gpuvet.run.devices import Counts, resolve_targets
+from gpuvet.run.runner import LADDER, Runner
+from gpuvet.run.settings import Settings
+from gpuvet.suite.catalog import Catalog
+from gpuvet.toolchain import nvcc
+from gpuvet.toolchain.nvrtc import nvrtc
+
+Line = tuple[str, str]  # "ok", "note" or "FAIL", and what about
+
+
+def examine(file: config.Config, name: str, scale: float) -> Iterator[Line]:
+    settings = Settings(timeout_scale=scale)
+    counts: Counts = {}
+    targets, catalog = resolve_targets(file, [name], settings, counts), Catalog(file)
+    yield "ok", f"host: Python {platform.python_version()}, config {file.path if file.path.exists() else 'none'}"
+    try:
+        yield "ok", f"host: NVRTC {nvrtc()} at {nvrtc().library}"
+        yield ("ok", f"host: nvcc {nvcc.version()}") if nvcc.find() else ("note", f"host: {nvcc.MISSING}")
+    except Broken as error:
+        yield "FAIL", f"host: {error}"
+    for entry in file.executables.values():
+        for path in filter(None, [entry.path, entry.expected, *entry.files]):
+            if not path.exists():
+                yield "FAIL", f"host: {path} does not exist"
+    for part, target in targets.items():
+        with tempfile.TemporaryDirectory() as folder, closing(Runner(part, target, settings, Path(folder))) as runner:
+            if isinstance(failed := counts.get(part), Result):
+                runner.take_probe(failed)
+            yield from ((state, f"{part}: {line}") for state, line in _target(runner, catalog))
+
+
+def _target(runner: Runner, catalog: Catalog) -> Iterator[Line]:
+    probe = runner.probe()
+    for name, value in text.properties(runner.facts).items():
+        yield "note" if value.startswith("not checked") else "ok", f"{name}: {value}"
+    if probe.failed:
+        yield "FAIL", text.evidence(probe)
+        return
+    if runner.facts.software:
+        yield "note", text.SOFTWARE
+    cases = catalog.select([], "standard")
+    rungs = [case for case in cases if case.id.startswith(LADDER)]
+    for rung, following in zip(rungs, [*rungs[1:], None], strict=True):
+        result = runner.run(rung, 0, following)
+        yield ("FAIL", f"{rung.id}: {text.evidence(result)}") if result.failed else ("ok", rung.id)
+    for feature in FEATURES:
+        if (why := runner.session.lacks(feature)) and (count := sum(feature in case.needs for case in cases)):
+            yield "note", f"{count} cases need {feature}, and would skip: {why}"
+    runnable = sum(not any(map(runner.session.lacks, case.needs)) for case in cases)
+    yield "ok", f"{runnable} of the standard level's {len(cases)} cases would start"

@@ -1,0 +1,65 @@
+"""One `gpuvet fuzz`, from its options to its exit status."""
+
+import math
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from gpuvet import config, journal
+from gpuvet.errors import UserError
+from gpuvet.fuzz.campaign import Campaign, Limits
+from gpuvet.guest_runner.faults import FAULTS
+from gpuvet.guest_runner.linux import keep_freed_memory
+from gpuvet.reports import text
+from gpuvet.reports.summary import Summary
+from gpuvet.run.runner import Runner
+from gpuvet.run.settings import Settings, fresh_seed
+from gpuvet.suite import sequences
+from gpuvet.suite.catalog import program_id
+
+
+def run(
+    name: str,
+    settings: Settings,
+    seed: int | None,
+    out: Path | None,
+    replay: Path | None,
+    limits: Limits,
+    say: Callable[[str], None],
+) -> int:
+    target = config.load(settings.config).target(name)
+    if target.device == "all":
+        raise UserError(f'fuzz takes one device, and {name} has device = "all": name one, as in --target {name}:0')
+    if settings.inject and settings.inject not in FAULTS:
+        raise UserError(f"--inject={settings.inject} is not a fault; `gpuvet selftest --list` names them")
+    if any(map(math.isnan, (limits.seconds, limits.shrink_seconds, settings.timeout_scale))):
+        raise UserError("--seconds, --shrink-seconds and --timeout-scale must be numbers")
+    if out and (out.expanduser() / journal.NAME).exists():
+        raise UserError(f"{out} already holds a run: name another folder with --out")
+    steps = sequences.read(replay) if replay else []
+    seed = fresh_seed() if seed is None else seed
+    folder = out.expanduser() if out else journal.new_folder()
+    given = {"target": [name], "fuzz": True, "inject": settings.inject, "keep_open": settings.keep_open}
+    options = {option: value for option, value in given.items() if value}
+    writer = journal.Writer(journal.new_run(folder, seed, options), resume=False)
+    keep_freed_memory()
+    interrupted = True
+    try:
+        with closing(Runner(name, target, settings, journal.target_folder(folder, name))) as runner:
+            probed = runner.probe()
+            probed.verdict = "new" if probed.failed else "ok"
+            writer.write(journal.Probed(runner.facts, probed))
+            say("\n".join([*text.describe(name, runner.facts), f"seed: {seed}"]))
+            if probed.failed:
+                say(text.evidence(probed))
+            elif replay:
+                Campaign(runner, writer, say).replay(replay, steps, program_id(replay.resolve()))
+            else:
+                Campaign(runner, writer, say).search(limits)
+        interrupted = False
+    finally:
+        writer.write(journal.Ended(interrupted))
+        writer.close()
+        summary = Summary([writer.run])
+        say("\n".join([*summary.lines(), f"run folder: {folder}", *summary.labels, summary.verdict()]))
+    return summary.status()

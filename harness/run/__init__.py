@@ -1,0 +1,1 @@
+"""Running and judging one case, gathering its evidence, and recovering the target afterwards."""

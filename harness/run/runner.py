@@ -1,0 +1,210 @@
+"""Runs cases on one target. Whatever happens there, each case gets a result, in bounded time."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from pathlib import Path
+
+import msgspec
+
+from gpuvet import config
+from gpuvet.errors import Broken, Lost, UserError
+from gpuvet.result import DRIVER_FAULTS, PROBE, Damage, Facts, Key, Result, printable
+from gpuvet.run import evidence, faulty_library, judge, native
+from gpuvet.run.collectors import Followed
+from gpuvet.run.judge import Judgement
+from gpuvet.run.session import Session
+from gpuvet.run.settings import Settings
+from gpuvet.signals import time_limit
+from gpuvet.suite.cases import Case, NativeCase, Program, PythonCase
+from gpuvet.targets.deadlines import Deadlines
+from gpuvet.targets.process import Process
+from gpuvet.targets.trees import Tree, cache_tree, tree, under
+from gpuvet.toolchain import fit
+from gpuvet.toolchain.nvrtc import nvrtc
+
+LADDER = "bringup/ladder."
+
+
+@functools.cache
+def _user_files(program: Program) -> Tree:
+    return tree(under(program.base, program.files))
+
+
+class Runner:
+    def __init__(self, name: str, target: config.Target, settings: Settings, folder: Path) -> None:
+        """`settings` may be replaced between cases that end their process."""
+        self.name = name
+        self.settings = settings
+        self.session = Session(name, target, Deadlines(settings.timeout_scale), folder, settings.trace_calls)
+        self.failed_rungs: dict[str, str] = {}
+        self.used: list[str] = []  # the driver calls that the last case made
+        self.reached: list[str] = []  # and, in a survey, the faults that would have fired in it
+        self.processes = 0
+        self._process: Process | None = None
+        self._probed: Result | None = None
+        self._given_up = ""
+        self._builds = native.Builds()
+
+    @property
+    def facts(self) -> Facts:
+        return printable(self.session.facts)
+
+    def probe(self) -> Result:
+        if not self._probed:
+            self._probed = self.take_probe(self._supervise(Result(Key(self.name, PROBE), "pass"), self._probe))
+            self.session.keeper, self._process = self._process, None  # only --keep-open leaves one
+        return self._probed
+
+    def take_probe(self, result: Result) -> Result:
+        """Lets this result stand as the probe's. If it failed, every case is blocked."""
+        self._probed = result
+        if result.failed:
+            self._given_up = f"the probe ended as {result.outcome}: {result.summary}"
+        return result
+
+    def prepare(self, cases: Iterable[Case]) -> None:
+        """Starts compiling, ahead of need."""
+        if not self.probe().failed:
+            for case in cases:
+                if any(map(self.session.lacks, case.needs)):
+                    continue
+                if isinstance(case, NativeCase):
+                    self._builds.start(case, self.facts)
+                else:
+                    self._kernels(case)
+
+    def run(self, case: Case, seed: int, following: Case | None = None, round: int = 1) -> Result:
+        """`following` is the next case on this target, which may inherit the process."""
+        self.probe()
+        result = Result(Key(self.name, case.id, round), "pass", seed)
+        self.used, self.reached = [], []
+        if self.session.suspect and not self._given_up:
+            healthy, note = self.session.restore()
+            self._given_up = "" if healthy else note
+            self.session.kernel_log.take()  # the sick target's lines are no fault of this case
+            result.notes += [note] if healthy and note else []
+        result = self._supervise(result, lambda: self._case(case, seed, following, result))
+        if result.failed:
+            result.reproduce = self.settings.reproduce(self.name, seed, case)
+        if case.id.startswith(LADDER):
+            self.note_rung(result)
+        return result
+
+    def note_rung(self, result: Result) -> None:
+        rung = result.key.case.removeprefix(LADDER)
+        if result.outcome in DRIVER_FAULTS:
+            self.failed_rungs[rung] = f"{result.key.case} ended as {result.outcome}: {result.summary}"
+        elif result.outcome == "pass":
+            self.failed_rungs.pop(rung, None)
+
+    def close(self) -> None:
+        self._builds.cancel()
+        if self.session.facts.nvrtc:
+            nvrtc().cancel()
+        self.session.close()
+
+    def _probe(self) -> Judgement:
+        """In a process of its own, so that one exits with no context and the ladder opens the driver again."""
+        process = self._worker(inject=None)
+        judgement = self.session.probe(process)
+        return judgement if judgement.outcome != "pass" or self.settings.keep_open else self.session.finish(process)
+
+    def _worker(self, inject: str | None) -> Process:
+        if self._process is None:
+            self._process = self.session.start_worker(inject)
+            self.processes += 1
+        return self._process
+
+    def _kernels(self, case: PythonCase) -> "Future[Path]":
+        return nvrtc().start(case.program.kernels, fit.arch(self.session.facts))
+
+    def _obstacle(self, case: Case) -> Judgement | None:
+        """Why the case will not be run."""
+        if self._given_up:
+            return Judgement("blocked", self._given_up.partition("\n")[0])
+        for feature in case.needs:
+            if why := self.session.lacks(feature):
+                if feature in self.settings.require:
+                    return Judgement("broken" if feature == "nvcc" else "error", f"--require {feature}, but {why}")
+                return Judgement("skip", f"needs {feature}: {why}")
+        failed = [self.failed_rungs[rung] for rung in case.after if rung in self.failed_rungs]
+        return Judgement("blocked", failed[0]) if failed and not self.settings.no_block else None
+
+    def _case(self, case: Case, seed: int, following: Case | None, result: Result) -> Judgement:
+        self.session.kernel_log.faults_declared = False
+        if obstacle := self._obstacle(case):
+            return obstacle
+        if isinstance(case, NativeCase):
+            return self._native(case, seed)
+        judgement = self._python(case, seed)
+        assert self._process
+        end = self._process.heard.end or {}
+        self.used, self.reached = end.get("used", []), end.get("reached", [])
+        result.damage = msgspec.convert(end.get("damage"), Damage | None)
+        goes_on = self._process.status is None and self._shares_process(case, following)
+        if judgement.outcome in ("pass", "skip") and not goes_on:
+            ending = self.session.finish(self._process)
+            self.used = [*self.used, *(self._process.heard.end or {}).get("used", [])]
+            self.reached += (self._process.heard.end or {}).get("reached", [])
+            return judgement if ending.outcome == "pass" else ending
+        return judgement
+
+    def _shares_process(self, case: PythonCase, following: Case | None) -> bool:
+        """Decided beforehand, so that a process's exit always belongs to a case that ran in it."""
+        if not isinstance(following, PythonCase) or self.settings.isolate == "case" or self._obstacle(following):
+            return False
+        if case.spec.faults or case.spec.fresh or following.spec.fresh:
+            return False
+        return self.settings.isolate == "run" or following.program is case.program
+
+    def _python(self, case: PythonCase, seed: int) -> Judgement:
+        machine, program, settings = self.session.connect(), case.program, self.settings
+        image = machine.ship(cache_tree(self._kernels(case).result()))
+        source: tuple[str, list[str]] = program.module, []
+        if not program.module:
+            folder = machine.ship(_user_files(program))
+            there, *roots = (f"{folder}/{name}".removesuffix("/.") for name in program.in_tree)
+            source = there, roots
+        process = self._worker(settings.inject)
+        self.session.kernel_log.faults_declared = case.spec.faults
+        request = {"op": "case", "case": case.id, "seed": seed, "source": source, "function": case.function}
+        request |= {"params": case.params, "image": (image, self.session.facts.code), "canary": settings.canary}
+        machine.request(process, request | {"memory": settings.memory, "greedy": settings.level == "full"})
+        with time_limit(case.spec.timeout * self.session.deadlines.patient_scale, "the oracle"):  # as the target works
+            expected = settings.expected.lines(case) if settings.expected else case.expected(seed)
+        assert expected
+        hung = machine.watch(process, case.spec.timeout, until_exit=False)
+        if case.spec.faults:
+            self.session.kernel_log.faulted_pids.add(process.pid)
+        return judge.worker(process, hung, expected)
+
+    def _native(self, case: NativeCase, seed: int) -> Judgement:
+        machine, entry = self.session.connect(), case.executable
+        files, name, expected = self._builds.ready(case, self.facts, seed, self.settings.expected)
+        files, env = faulty_library.plant(self.settings.inject, files, self.facts)
+        folder = machine.ship(files)
+        env |= native.environment(self.session.target, seed)
+        self._process = machine.start([f"{folder}/{name}", *entry.args], env, cwd=folder)
+        self.processes += 1
+        hung = machine.watch(self._process, entry.timeout, until_exit=True)
+        self._process.heard.fired = faulty_library.FIRED in self._process.heard.output.text()
+        return judge.native(self._process, hung, expected, entry.skip_code)
+
+    def _supervise(self, result: Result, attempt: Callable[[], Judgement]) -> Result:
+        session, start, processes = self.session, time.monotonic(), self.processes
+        followed = Followed([*session.transport.logs, *session.target.follow])
+        try:
+            judgement = attempt()
+        except (Broken, UserError, OSError) as error:
+            summary, *details = str(error).strip().split("\n")
+            judgement = Judgement("broken", summary, tuple(details))
+        except Lost as error:
+            judgement = evidence.judge_loss(session, self._process, error)
+        result.outcome, result.summary, result.details = judgement.outcome, judgement.summary, list(judgement.details)
+        evidence.complete(result, session, self._process, followed)
+        if self._process and (result.failed or self._process.finishing):
+            self._process = None
+        result.seconds, result.processes = round(time.monotonic() - start, 4), self.processes - processes
+        return printable(result)

@@ -1,0 +1,71 @@
+"""The options that decide how a case runs."""
+
+import re
+import secrets
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuvet.errors import UserError
+from gpuvet.guest_runner.program import LEVELS
+from gpuvet.suite.cases import Case
+from gpuvet.suite.catalog import BUILT_IN
+from gpuvet.suite.expectations import Expectations
+
+
+@dataclass(frozen=True)
+class Settings:
+    level: str = "standard"
+    isolate: str = "program"
+    timeout_scale: float = 1
+    memory: int | None = None
+    canary: bool = False
+    inject: str | None = None
+    trace_calls: bool = False
+    no_block: bool = False
+    keep_open: bool = False
+    require: tuple[str, ...] = ()
+    expected: Expectations | None = None
+    config: Path | None = None
+
+    def reproduce(self, target: str, seed: int, case: Case | None) -> str:
+        """The command that runs one case again, or the probe."""
+        valued = {
+            "target": target,
+            "seed": seed,
+            "config": self.config,
+            "expected": self.expected and self.expected.path,
+            "inject": self.inject,
+            "memory": self.memory,
+            "level": "full" if self.level == "full" else None,
+            "timeout-scale": f"{self.timeout_scale:g}" if self.timeout_scale != 1 else None,
+        }
+        words = [f"--{name}={value}" for name, value in valued.items() if value is not None]
+        words += ["--canary"] * self.canary + ["--keep-open"] * self.keep_open
+        words += [f"--require={name}" for name in self.require]
+        if case and not case.program.path.is_relative_to(BUILT_IN) and not case.id.startswith("executables/"):
+            words.append(str(case.program.path))
+        return shlex.join(["gpuvet", "run", *words, case.id if case else "bringup/ladder.init"])
+
+
+def fresh_seed() -> int:
+    return secrets.randbelow(10**9)
+
+
+def choice(name: str, value: str, known: Collection[str]) -> str:
+    if value.strip().lower() not in known:
+        raise UserError(f"--{name}={value} must be one of: {', '.join(known)}")
+    return value.strip().lower()
+
+
+def level(value: str) -> str:
+    return choice("level", value, LEVELS)
+
+
+def parse_size(text: str) -> int:
+    found = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])i?)?b?\s*", text, re.IGNORECASE)
+    size = int(float(found[1]) * 1024 ** " kmgt".index((found[2] or " ").lower())) if found else 0
+    if not size:
+        raise UserError(f"--memory={text} is not a size, such as 512M or 4GiB")
+    return size

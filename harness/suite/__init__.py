@@ -1,0 +1,1 @@
+"""Which cases exist, and what each expects."""

@@ -1,0 +1,130 @@
+"""Expectation files: writing them with no GPU, reading them, and judging a saved log by them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuvet.errors import Broken, UserError
+from gpuvet.files import read_text, write_text
+from gpuvet.oracles import transcript
+from gpuvet.oracles.transcript import Frame, Malformed
+from gpuvet.suite.cases import Case, NativeCase, PythonCase
+from gpuvet.toolchain import nvcc
+
+SUFFIX = ".expected"
+_MAX_LINE = 1 << 16
+
+
+def read_file(path: Path) -> list[Frame]:
+    try:
+        return transcript.read_expected(read_text(path).split("\n"))
+    except Malformed as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+@dataclass
+class Expectations:
+    frames: dict[str, Frame]  # by case id; a file with no frames stands under its own stem
+    path: Path
+
+    @classmethod
+    def read(cls, path: Path) -> "Expectations":
+        files = sorted(path.rglob(f"*{SUFFIX}")) if path.is_dir() else [path]
+        if not files:
+            raise UserError(f"{path} holds no {SUFFIX} file; `gpuvet emit {path}` writes them")
+        frames: dict[str, Frame] = {}
+        for file in files:
+            for frame in read_file(file):
+                if frames.setdefault(frame.id or file.stem, frame) != frame:
+                    raise UserError(f"{file}: {frame.id or file.stem} is expected differently in another file")
+        return cls(frames, path)
+
+    def seed(self) -> int | None:
+        seeds = sorted({frame.seed for frame in self.frames.values() if frame.seed is not None})
+        if len(seeds) > 1:
+            raise UserError(f"{self.path} mixes the seeds {seeds[0]} and {seeds[1]}; emit it again, to a new folder")
+        return seeds[0] if seeds else None
+
+    def lines(self, case: Case) -> list[str] | None:
+        frame = self.frames.get(case.id)
+        if not frame and case.id == case.program.id:
+            frame = self.frames.get(case.id.partition("/")[2])
+        return frame.lines if frame else None
+
+
+def native_lines(case: NativeCase, seed: int, built: Path | None = None) -> list[str] | None:
+    """None for an executable that is judged by its exit status alone."""
+    entry = case.executable
+    if not case.from_source:
+        return [line for frame in read_file(entry.expected) for line in frame.lines] if entry.expected else None
+    printed = nvcc.emit(built or nvcc.build(entry.path, None), entry.path, seed, entry.timeout)
+    try:
+        results = [line for line in map(transcript.marked, printed) if line and line.startswith("RESULT")]
+        return transcript.read_expected(results)[0].lines
+    except Malformed as error:
+        raise Broken(f"what {entry.path.name} --emit prints cannot be an expectation: {error}") from None
+
+
+def emit(cases: Sequence[Case], seed: int, folder: Path) -> Iterator[str]:
+    """Writes one file a program, and yields a line about each."""
+    by_program: dict[str, list[Case]] = {}
+    for case in cases:
+        by_program.setdefault(case.program.id, []).append(case)
+    for program, own in by_program.items():
+        if "nvcc" in own[0].needs and not nvcc.find():
+            yield f"skipped {program}: {nvcc.MISSING}"
+            continue
+        frames = []
+        for case in own:
+            try:
+                lines = case.expected(seed) if isinstance(case, PythonCase) else native_lines(case, seed)
+            except Broken as error:
+                raise UserError(f"{case.id}: {error}") from None
+            frames += [Frame(case.id, seed, lines, "pass").text()] if lines else []
+        if frames:
+            write_text(folder / f"{program}{SUFFIX}", "\n".join([transcript.HEADER, *frames]))
+        yield f"wrote {folder / program}{SUFFIX}" if frames else f"skipped {program}: it is judged by its exit status"
+
+
+def read_log(path: Path) -> list[Frame]:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return transcript.read_log(iter(lambda: file.readline(_MAX_LINE), ""))
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except Malformed as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def check(log: list[Frame], expected: Expectations) -> Iterator[tuple[str, str, list[str]]]:
+    """(id, "pass", "skip" or "fail", the reasons) for each expected case, each time that the log has it."""
+    wanted = expected.frames
+    if not any(frame.id for frame in log) or not any(frame.id for frame in wanted.values()):
+        # With no frames on one side there is one case, made of all the lines.
+        lines = [line for frame in wanted.values() for line in frame.lines]
+        status = next((frame.status for frame in log if frame.id and frame.status != "pass"), "pass")
+        whole = Frame("", None, [line for frame in log for line in frame.lines], status)
+        yield next(iter(wanted)) if len(wanted) == 1 else "log", *_check_one(Frame("", None, lines), whole)
+        return
+    found: dict[str, list[Frame]] = {}
+    for frame in log:
+        found.setdefault(frame.id, []).append(frame)
+    for name, frame in wanted.items():
+        if name not in found:
+            yield name, "fail", ["the log does not have this case"]
+        for logged in found.get(name, []):
+            yield name, *_check_one(frame, logged)
+    for loose in found.get("", []):
+        yield "log", "fail", [f"a RESULT line stands outside any case: {loose.lines[0]}"]
+
+
+def _check_one(expected: Frame, logged: Frame) -> tuple[str, list[str]]:
+    if expected.seed != logged.seed:
+        return "fail", [f"the log has seed {logged.seed}, and the expectation is for seed {expected.seed}"]
+    skipped = logged.status == "skip"
+    lines = expected.lines[: len(logged.lines)] if skipped else expected.lines
+    if difference := transcript.first_difference(lines, logged.lines):
+        return "fail", [difference[0], *difference[1]]
+    if logged.status not in ("pass", "skip"):
+        return "fail", [f"the case ended as {logged.status}" if logged.status else "the case has no END line"]
+    return logged.status, []

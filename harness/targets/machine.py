@@ -1,0 +1,157 @@
+"""A connected target: putting files on it, and starting, watching and ending its processes."""
+
+import itertools
+import json
+import os
+import sys
+import time
+import zlib
+from collections.abc import Callable
+
+import platformdirs
+
+from gpuvet import config, progress
+from gpuvet.errors import Broken, Lost
+from gpuvet.targets import interpreter, provision
+from gpuvet.targets.deadlines import Deadlines
+from gpuvet.targets.link import Link, NoPython
+from gpuvet.targets.process import Process
+from gpuvet.targets.transport import Transport
+from gpuvet.targets.trees import Tree, runner_tree
+
+_CHUNK = 1 << 18
+_POLL = 0.1
+
+
+def _connect(target: config.Target, transport: Transport, deadlines: Deadlines) -> Link:
+    workdir = target.workdir or platformdirs.user_cache_dir("gpuvet")
+    try:
+        return Link(transport, target.python or sys.executable, workdir, deadlines.setup, deadlines.silence)
+    except NoPython as error:
+        if not target.interpreter:
+            hint = "If the target has no Python 3.10+, name a relocatable one on the host in its `interpreter`."
+            raise NoPython(f"{error}\n{hint}") from None
+    python = interpreter.ship(target.interpreter, transport, workdir, deadlines.setup)
+    return Link(transport, python, workdir, deadlines.setup, deadlines.silence)
+
+
+class Machine:
+    def __init__(
+        self,
+        target: config.Target,
+        transport: Transport,
+        deadlines: Deadlines,
+        on_kernel_line: Callable[[str, bool], None],
+    ) -> None:
+        self.target = target
+        self.deadlines = deadlines
+        self._on_kernel_line = on_kernel_line
+        self._processes: dict[int, Process] = {}
+        self._numbers = itertools.count(1)
+        self._shipped: set[str] = set()
+        self._serving = False
+        self.link = _connect(target, transport, deadlines)
+        try:
+            self.about = self.link.ask("hello", deadlines.setup, kernel_log=target.kernel_log)
+            paths = [self.ship(runner_tree())]
+            if libraries := provision.libraries(self.link, target, deadlines):
+                paths.append(self.ship(libraries, bulk="Python libraries"))
+            self._serve(paths)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, Lost) and not error.call:
+                raise Broken(f"the runner did not start on the target: {error}\n{self.link.complaints()}") from None
+            raise
+
+    def ship(self, tree: Tree, bulk: str = "") -> str:
+        """The tree's folder on the target, uploading it unless it is there. `bulk` names a large one to the user."""
+        if tree.key not in self._shipped and not self.link.ask("has", self.deadlines.setup, key=tree.key):
+            tree.check()
+            sizes = {}
+            count = progress.meter(bulk, sum(path.stat().st_size for path in tree.files.values()))
+            for name, path in tree.files.items():
+                executable = os.access(path, os.X_OK)
+                with path.open("rb") as file:
+                    while (chunk := file.read(_CHUNK)) or name not in sizes:
+                        # Packing pays on a large tree: an emulated guest decrypts far slower than it unpacks.
+                        data = zlib.compress(chunk, 3) if bulk else chunk
+                        self.link.send("append", data, name=name, executable=executable, packed=bool(bulk))
+                        sizes[name] = file.tell()
+                        if bulk:
+                            count(len(chunk))
+            try:
+                self.link.ask("commit", self.deadlines.setup, key=tree.key, sizes=sizes)
+            except Broken as error:
+                raise Broken(f"cannot store files in {self.about['trees']} (the target's workdir) {error}") from None
+        self._shipped.add(tree.key)
+        return f"{self.about['trees']}/{tree.key}"
+
+    def start(
+        self,
+        argv: list[str] | None = None,
+        env: dict[str, str] | None = None,
+        cwd: str | None = None,
+        plain: bool = False,
+    ) -> Process:
+        """A worker, or the given command. A plain one does not get the target's `env`."""
+        process = Process(next(self._numbers), worker=argv is None)
+        self._processes[process.number] = process
+        self.link.send("spawn", child=process.number, argv=argv, env=env or {}, cwd=cwd, plain=plain)
+        return process
+
+    def request(self, process: Process, request: dict[str, object]) -> None:
+        request, process.setup, process.heard.end = request | process.setup, {}, None
+        self.link.send("write", json.dumps(request).encode() + b"\n", child=process.number)
+
+    def watch(self, process: Process, timeout: float, until_exit: bool) -> str | None:
+        """Waits for the answer to a request, or for the exit. Returns None, or why the process counts as hung."""
+        start = time.monotonic()
+        while True:
+            self.catch_up()  # before judging: news may have waited while the host was busy or suspended
+            if process.status is not None or process.heard.flooded or (process.heard.end and not until_exit):
+                return None
+            if why := self.deadlines.overdue(timeout, time.monotonic() - start, process.seconds_in_call()):
+                return why
+            self._hear(_POLL)
+
+    def kill(self, process: Process) -> bool:
+        """False if it is still there: stuck in the kernel, most likely."""
+        if process.status is None:
+            self.link.send("kill", child=process.number)
+        return self.wait(lambda: process.status is not None, self.deadlines.kill)
+
+    def wait(self, done: Callable[[], bool], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not done() and time.monotonic() < deadline:
+            self._hear(_POLL)
+        return done()
+
+    def catch_up(self) -> None:
+        """Takes in the news that is already here."""
+        for _ in range(self.link.waiting()):
+            self._hear(0)
+
+    def close(self) -> None:
+        self.link.close()
+
+    def _serve(self, paths: list[str]) -> None:
+        self.link.send("serve", paths=paths, env=self.target.env)
+        if not self.wait(lambda: self._serving, self.deadlines.setup):
+            raise Broken(f"the target did not import numpy and cuda-bindings in {self.deadlines.setup:g} s")
+
+    def _hear(self, seconds: float) -> None:
+        if not (packet := self.link.receive(seconds)):
+            return
+        message, payload = packet
+        if message["op"] == "serving":
+            self._serving = True
+        elif message["op"] == "kernel":
+            for line, foreign in message["lines"]:
+                self._on_kernel_line(line, foreign)
+        elif process := self._processes.get(message["child"]):
+            process.hear(message, payload)
+            if process.status is not None:
+                del self._processes[process.number]
+            while process.announced:
+                process.announced -= 1
+                self.link.send("write", b"\n", child=process.number)

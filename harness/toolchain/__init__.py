@@ -1,0 +1,1 @@
+"""The host's compilers, their cache, and whether they fit a target."""

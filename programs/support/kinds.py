@@ -1,0 +1,181 @@
+"""Every kind of memory behind one type, so that a check can be run on each."""
+
+import mmap
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from gpuvet import Gpu, program
+from gpuvet.guest_runner.buffers import host_array, poisoned
+from gpuvet.guest_runner.errors import Wrong
+from gpuvet.guest_runner.program import Oracle, Run
+from gpuvet.oracles.copies.plans import round_up
+from gpuvet.oracles.data import Array
+from gpuvet.oracles.mismatch import DEVICE_POISON
+from gpuvet.programs.support import pages
+
+PORTABLE, MAPPED, WRITE_COMBINED = 1, 2, 4  # flags of cuMemHostAlloc; cuMemHostRegister shares the first two
+HOST_KINDS = ("pageable", "pinned", "combined", "registered")
+ROW = 4096  # bytes in a row of pitched memory
+_NEEDS = {
+    "registered": "host_register",
+    "managed": "managed",
+    "pool": "pools",
+    "own_pool": "pools",
+    "virtual": "virtual_memory",
+    "array": "textures",
+    "cuMemcpy": "unified_addressing",
+    "per_thread": "libcuda",
+    "ptsz": "libcuda",
+}
+
+
+def gated(
+    oracle: Oracle, cases: Sequence[Mapping[str, Any]], needs: Sequence[str] = (), level: str = "standard"
+) -> Callable[[Run], Run]:
+    """Like @program, but each case also needs the features behind the kinds and calls that it names."""
+
+    def mark(function: Run) -> Run:
+        for case in reversed(cases):
+            own = {_NEEDS[value] for value in case.values() if value in _NEEDS}
+            program(oracle=oracle, cases=[case], needs=sorted({*needs, *own}), level=level)(function)
+        return function
+
+    return mark
+
+
+class Block:
+    """Bytes of one kind, until free() or the end of the case. It has no guards: leave margins within it.
+
+    Given `at`, it only stands for memory, or an array's handle, that something else owns.
+    """
+
+    def __init__(self, gpu: Gpu, kind: str, nbytes: int, at: int | None = None) -> None:
+        self.gpu, self.kind, self.nbytes = gpu, kind, nbytes
+        self.on_host = kind in HOST_KINDS
+        self._undo = ExitStack()
+        if at is None:
+            if not self.on_host:
+                gpu.require_memory(nbytes)
+            at = int(self._obtain())
+            gpu.defer(self.free)
+        if not at:
+            raise Wrong(f"allocating {nbytes} bytes of {kind} memory returned success and a null pointer")
+        self.ptr = at
+
+    def free(self) -> None:
+        self._undo.close()
+
+    def host(self) -> Array:
+        return host_array(self.ptr, self.nbytes)
+
+    def write(self, values: Array) -> None:
+        """Every stream sees the bytes once this returns."""
+        if self.on_host or self.kind == "managed":
+            self.host()[:] = values
+        else:
+            self.gpu.cu.cuMemcpyHtoD(self.ptr, values, self.nbytes)
+            self.gpu.sync()
+
+    def poison(self) -> None:
+        if self.on_host or self.kind == "managed":
+            self.host()[:] = DEVICE_POISON
+        else:
+            self.gpu.cu.cuMemsetD8(self.ptr, DEVICE_POISON, self.nbytes)
+            self.gpu.sync()
+
+    def read(self) -> Array:
+        """Host memory is read as it stands, with no wait."""
+        if self.on_host or self.kind == "managed":
+            return self.host().copy()
+        values = poisoned(self.nbytes)
+        self.gpu.cu.cuMemcpyDtoH(values, self.ptr, self.nbytes)
+        return values
+
+    def _obtain(self) -> int:
+        cu, nbytes, undo = self.gpu.cu, self.nbytes, self._undo.callback
+        match self.kind:
+            case "device":
+                undo(cu.cuMemFree, ptr := cu.cuMemAlloc(nbytes))
+            case "pitched":
+                undo(cu.cuMemFree, ptr := cu.cuMemAllocPitch(ROW, -(-nbytes // ROW), 4)[0])
+            case "managed":
+                undo(cu.cuMemFree, ptr := cu.cuMemAllocManaged(nbytes, 1))
+            case "pinned":
+                undo(cu.cuMemFreeHost, ptr := cu.cuMemAllocHost(nbytes))
+            case "combined":
+                undo(cu.cuMemFreeHost, ptr := cu.cuMemHostAlloc(nbytes, WRITE_COMBINED))
+            case "pageable" | "registered":
+                whole = round_up(nbytes, mmap.PAGESIZE)
+                pages.renew(ptr := pages.reserve(self.gpu, whole), whole)
+                if self.kind == "registered":
+                    cu.cuMemHostRegister(ptr, whole, MAPPED)
+                    undo(cu.cuMemHostUnregister, ptr)
+            case "pool":
+                undo(self.gpu.sync)
+                undo(cu.cuMemFreeAsync, ptr := cu.cuMemAllocAsync(nbytes, 0), 0)
+                self.gpu.sync()
+            case "own_pool":
+                undo(cu.cuMemPoolDestroy, pool := cu.cuMemPoolCreate(pool_properties(self.gpu)))
+                undo(self.gpu.sync)
+                undo(cu.cuMemFreeAsync, ptr := cu.cuMemAllocFromPoolAsync(nbytes, pool, 0), 0)
+                self.gpu.sync()
+            case "virtual":
+                whole = round_up(nbytes, granularity(self.gpu))
+                undo(cu.cuMemAddressFree, ptr := cu.cuMemAddressReserve(whole, 0, 0, 0), whole)
+                undo(cu.cuMemRelease, handle := cu.cuMemCreate(whole, physical_properties(self.gpu), 0))
+                cu.cuMemMap(ptr, whole, 0, handle, 0)
+                undo(cu.cuMemUnmap, ptr, whole)
+                set_access(self.gpu, ptr, whole)
+            case _:
+                raise ValueError(f"there is no kind of memory called {self.kind}")
+        return ptr
+
+
+def locate(gpu: Gpu, location: Any) -> Any:
+    """Points a CUmemLocation at the device."""
+    location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    location.id = int(gpu.device)
+    return location
+
+
+def pool_properties(gpu: Gpu) -> Any:
+    properties = driver.CUmemPoolProps()
+    properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    locate(gpu, properties.location)
+    return properties
+
+
+def physical_properties(gpu: Gpu) -> Any:
+    properties = driver.CUmemAllocationProp()
+    properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    locate(gpu, properties.location)
+    return properties
+
+
+def granularity(gpu: Gpu) -> int:
+    least = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+    size = gpu.cu.cuMemGetAllocationGranularity(physical_properties(gpu), least)
+    if not 4096 <= size <= 1 << 30 or size.bit_count() != 1:
+        raise Wrong(f"cuMemGetAllocationGranularity gave {size}, which is no size of a page")
+    return size
+
+
+def set_access(gpu: Gpu, ptr: int, nbytes: int, protection: str = "READWRITE") -> None:
+    access = driver.CUmemAccessDesc()
+    access.flags = getattr(driver.CUmemAccess_flags, f"CU_MEM_ACCESS_FLAGS_PROT_{protection}")
+    locate(gpu, access.location)
+    gpu.cu.cuMemSetAccess(ptr, nbytes, [access], 1)
+
+
+def peek(gpu: Gpu, ptr: int, nbytes: int) -> Array:
+    values = poisoned(nbytes, np.uint8)
+    gpu.cu.cuMemcpyDtoH(values, ptr, nbytes)
+    return values
+
+
+def access_name(flags: Any) -> str:
+    return {int(known): known.name for known in driver.CUmemAccess_flags}.get(int(flags), str(flags))

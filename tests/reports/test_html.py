@@ -1,0 +1,241 @@
+"""The HTML report, in a real browser."""
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+from conftest import need
+from gpuvet.oracles.mismatch import compare_arrays
+from gpuvet.reports import case_list, damage, html
+from gpuvet.reports.compare import Comparison
+from gpuvet.reports.summary import Summary
+from gpuvet.result import Damage, Metric
+from journals import facts, result, timed, write
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = need("chromium", "apt-get install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a page, which may raise no error and fetch nothing."""
+    page, file, trouble = browser.new_page(offline=True), tmp_path / "shown.html", []
+    page.set_default_timeout(15_000)
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("request", lambda request: request.url == file.as_uri() or trouble.append(request.url))
+
+    def show(source):
+        file.write_text(source, encoding="utf-8")
+        page.goto(file.as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert not trouble
+
+
+@pytest.fixture
+def report(show, tmp_path):
+    return lambda *args, **options: show(html.render(Summary([write(tmp_path / "run", *args, **options)])))
+
+
+def listed(page):
+    return page.locator("#list .name code").all_inner_texts()
+
+
+def opened(page, case):
+    item = page.locator(".case", has=page.get_by_text(case, exact=True)).first
+    if item.get_attribute("open") is None:
+        item.locator("summary").press("Enter")
+    item.locator(".evidence").wait_for()
+    return item
+
+
+def test_a_real_run_shows_its_evidence_and_where_the_wrong_bytes_lie(project, show):
+    project.program(
+        "own/mine.py",
+        """
+        LOST = {"page": slice(4096, 5120), "tail": slice(12288, None), "stride": slice(0, None, 4), "none": slice(0)}
+
+        def oracle(data, lost):
+            yield Expected("copy", np.ones(16384, np.uint32))
+
+        @program(oracle=oracle, cases={"lost": LOST})
+        def run(gpu, data, lost):
+            print("copying now")
+            values = np.ones(16384, np.uint32)
+            values[LOST[lost]] = 0
+            yield gpu.download(gpu.upload(values))
+        """,
+    )
+    done = project.run("own/mine.py")
+    assert project.gpuvet("report", done.folder, "--html=out/page.html").status == 1
+    page = show((project.path / "out/page.html").read_text(encoding="utf-8"))
+    assert page.inner_text("h1").startswith("FAIL 1 pass, 3 wrong")
+    assert page.inner_text("header .label").startswith("SOFTWARE DEVICE")
+    shapes = {  # the words, and the drawing's left edge, width and height, of 256 by 11
+        "page": ("One block of 4,096 bytes, from byte 16,384", [64, 16, 11]),
+        "tail": ("The tail: the last 16,384 bytes", [192, 64, 11]),
+        "stride": ("a stride of 16 bytes", [0, 256, 4]),
+    }
+    for lost, (words, box) in shapes.items():
+        item, failure = opened(page, f"own/mine[lost={lost}]"), done.results[f"own/mine[lost={lost}]"]
+        for evidence in (words, failure.summary, failure.details[0], failure.calls[-1], "copying now"):
+            assert evidence in item.inner_text()
+        assert item.locator(".command").inner_text() == failure.reproduce
+        assert item.locator(".whole path").evaluate("p => (b => [b.x, b.width, b.height])(p.getBBox())") == box
+
+
+@pytest.mark.parametrize(
+    ("size", "wrong", "words", "heights"),
+    [
+        (3, slice(None), "All 3 bytes", "999"),
+        (4, slice(2), "The head: the first 2 bytes", "9900"),
+        (1 << 20, slice(-1, None), "One element, at byte 1,048,575.", "0" * 255 + "1"),
+        (1000, slice(1, None), "The tail", "6" + "9" * 255),
+        (8, [1, 2, 7], "3 of the 7 elements from byte 1 to byte 7.", "09900009"),
+    ],
+)
+def test_the_picture_hides_no_wrong_element_and_invents_none(size, wrong, words, heights):
+    actual = np.zeros(size, np.uint8)
+    actual[wrong] = 1
+    picture = damage.picture(Damage(**vars(compare_arrays("x", np.zeros_like(actual), actual).damage)))
+    assert picture["words"].startswith(words) and "stride" not in picture["words"]
+    assert picture["heights"] == heights
+
+
+MIXED = [
+    result("a/good", target="one", metrics={"speed": Metric(12.5, "GB/s", 12, 13, 5)}),
+    result("a/bad.first[n=1]", "wrong", "one", logs={"kernel log": "Xid 31"}),
+    result("a/bad.second", "hang", "one", verdict="known", baseline="hang"),
+    result("a/good", target="two", verdict="fixed", baseline="error"),
+    result("a/bad.first[n=1]", "skip", "two", summary="needs pools"),
+    result("a/bad.second", target="two", notes=["the target was restarted"]),
+]
+
+
+def test_filters(report):
+    page = report(MIXED)
+    assert listed(page) == ["a/bad.first[n=1]", "a/good"]
+    assert "the baseline lists it as error: take it out" in page.inner_text("#list")
+    page.select_option("#outcome", "known")
+    assert listed(page) == ["a/bad.second"]
+    page.click("#clear")
+    assert len(listed(page)) == 6
+    page.fill("#search", "xid ONE")
+    assert listed(page) == ["a/bad.first[n=1]"]
+    page.fill("#search", "")
+    page.select_option("#target", label="two")
+    page.select_option("#outcome", "pass")
+    assert listed(page) == ["a/good", "a/bad.second"]
+    assert "the target was restarted" in page.inner_text(".notes")
+    assert "12.5 GB/s\n12 to 13, n=5" in page.inner_text("#metrics")
+    assert "CUDA 13.0" in page.inner_text("#targets")
+
+
+def test_the_grid_speaks_in_words_and_works_by_keyboard(report):
+    page = report(MIXED)
+    assert page.locator("#grid button").all_inner_texts() == ["1", "1 fixed", "1 wrong", "1 of 2"]
+    page.locator("#grid button[tabindex='0']").focus()
+    for key in ("ArrowUp", "ArrowDown", "ArrowRight", "ArrowRight", "Enter", "Tab"):
+        page.keyboard.press(key)
+    assert page.inner_text("#status") == "2 of 6 cases, in a/bad."
+    assert page.input_value("#target") == "1"
+    assert page.evaluate("document.activeElement.id") == "outcome"
+
+
+def test_text_is_legible_in_light_and_dark_and_fits_a_phone(report):
+    page, papers = report(MIXED), set()
+
+    def luminance(name):
+        code = page.evaluate(f"getComputedStyle(document.body).getPropertyValue('--{name}')")
+        levels = np.frombuffer(bytes.fromhex(code[1:]), np.uint8) / 255
+        return ((levels + 0.055) / 1.055) ** 2.4 @ [0.2126, 0.7152, 0.0722] + 0.05
+
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        papers.add(luminance("paper"))
+        for pair in ("ink panel", "quiet panel", "pass paper", "red red-back", "known known-back"):
+            darker, lighter = sorted(map(luminance, pair.split()))
+            assert lighter / darker >= 4.5, (scheme, pair)
+    assert len(papers) == 2
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_without_scripts_the_verdict_and_the_failures_show(browser, tmp_path):
+    page = browser.new_page(java_script_enabled=False)
+    page.set_content(html.render(Summary([write(tmp_path / "run", MIXED)])))
+    assert page.inner_text(".word") == "FAIL"
+    assert "a/bad.first[n=1]@one wrong" in page.inner_text("#cases")
+    page.close()
+
+
+def test_text_from_targets_stays_text(show, tmp_path):
+    words = "</script><!--<b id=made>\"'&amp; {{ 7 * 7 }} $&"
+    failure = result(words, "wrong", words, summary=words, details=[words], calls=[words], notes=[words])
+    failure.logs, failure.reproduce = {words: words + "\x1b[2J\u202e"}, f"run {words}"
+    failure.damage = Damage(0, 0, 0, 0, [], words)
+    results = [failure, timed(1, words, target=words)]
+    runs = [write(tmp_path / name, results, facts(gpu=words + name), inject=words) for name in "ab"]
+    for source in (html.render(Summary(runs[:1])), html.render_comparison(Comparison(*runs))):
+        page = show(source)
+        item = opened(page, words)
+        assert item.locator("pre").all_inner_texts() == [words] * 3 + [words + r"\x1b[2J\u202e", f"run {words}"]
+        assert all(words in page.inner_text(part) for part in ("header", "#grid", "#targets"))
+        assert page.locator("#made").count() == 0
+
+
+def test_ratios_are_bars(show, tmp_path):
+    a = write(tmp_path / "a", [timed(10, case="time"), timed(10, "GB/s", "rate"), timed(10, case="gone")])
+    b = [timed(20, case="time", target="guest"), timed(40, "GB/s", "rate", target="guest")]
+    b = write(tmp_path / "b", b, facts(software=True), unfinished=["gone"])
+    for source, word in (
+        (html.render(Summary([a, b])), "FAIL"),
+        (html.render_comparison(Comparison(a, b)), "COMPARED"),
+    ):
+        page = show(source)
+        assert page.inner_text(".word") == word
+        assert "B: SOFTWARE DEVICE" in page.inner_text("header") and "B: UNFINISHED" in page.inner_text("header")
+        bars = page.locator(".ratios rect").evaluate_all("bars => bars.map(b => [b.getBBox().x, b.getBBox().width])")
+        assert bars == [[0, 50], [-100, 100]]
+        assert page.locator(".ratios td:last-child").all_inner_texts() == ["2 times slower", "4 times faster"]
+        assert "the case ended as unfinished" in page.inner_text(".pair")
+
+
+def test_a_missing_shard_and_an_idle_target_show(report):
+    page = report([result("one"), result("one", "skip", "idle")], shard="1/2")
+    assert "shard 2/2 is missing" in page.inner_text("#list")
+    assert "every case skipped on idle" in page.inner_text("header")
+
+
+def test_ten_thousand_failures_with_long_logs_stay_usable(show, tmp_path):
+    run, log = write(tmp_path / "run", [result("first", target="t0")]), "<\u00e9>\n" * 25_000
+    for index in range(10_000):
+        case, target = f"area/p{index // 160}[n={index // 16}]", f"t{index % 16}"
+        failure = result(case, "error", target, summary=f"{index} {log[:900]}", logs={"output": log})
+        failure.details, failure.reproduce = [f"detail {index}"], f"gpuvet run --target={target} '{case}'"
+        run.plan[failure.key], run.finished[failure.key] = None, failure
+    source = html.render(Summary([run]))
+    assert len(source.encode()) < 10_000_000
+    page = show(source)
+    assert len(listed(page)) == 100
+    page.click("#more")
+    assert len(listed(page)) == 200
+    page.fill("#search", "p62[")  # the last program still has evidence, and its last case a way to run it
+    assert "detail 9920" in opened(page, "area/p62[n=620]").inner_text()
+    page.select_option("#target", label="t15")
+    last = opened(page, "area/p62[n=624]").inner_text()
+    assert "no room" in last and "gpuvet run --target=t15 'area/p62[n=624]'" in last
+
+
+def test_past_the_limit_on_rows_failures_are_kept(report, monkeypatch):
+    monkeypatch.setattr(case_list, "MAX_ROWS", 2)
+    page = report([result("a"), result("b"), result("c"), result("d", "crash")])
+    assert listed(page) == ["d"]
+    assert "Another 2 are only in the journal" in page.inner_text("#status")
