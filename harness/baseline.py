@@ -1,40 +1,58 @@
 """Known failures, one `id,outcome` a line, so that only news is red."""
 
+import csv
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from gpuvet.errors import UserError
 from gpuvet.files import read_text
-from gpuvet.result import DRIVER_FAULTS, PROBE, Outcome, Result, Verdict
+from gpuvet.result import DRIVER_FAULTS, PROBE, Key, Outcome, Result, Verdict
 
 FORMAT = 1
 FLAKE = "flake"
 _HEADER = f"# gpuvet baseline, format {FORMAT}"
+_VERSION = re.compile(r'^[ \t"]*# gpuvet baseline\W+format (\d{1,9})', re.MULTILINE)
 _ALLOWED = (*DRIVER_FAULTS, FLAKE)
+_STEADY_ROUNDS = 5
 
 Baseline = dict[str, str]  # by `id`, or by `id@target` where targets differ
 
 
 def read(path: Path) -> Baseline:
     entries: Baseline = {}
-    for number, raw in enumerate(read_text(path, 16 << 20).split("\n"), 1):
-        where = f"{path}: line {number}"
-        if (version := re.match(r"\s*# gpuvet baseline, format (\d+)", raw)) and int(version[1]) > FORMAT:
-            raise UserError(f"{where}: format {version[1]} needs a newer gpuvet; this one reads {FORMAT}")
-        cells = [cell.strip().strip('"').strip() for cell in raw.partition("#")[0].split(",")]
-        while cells and not cells[-1]:
-            cells.pop()
-        if not cells or [cell.lower() for cell in cells] == ["id", "outcome"]:
+    for number, cells in _rows(path):
+        where, names = f"{path}: line {number}", [cell.lower() for cell in cells]
+        if names[:2] == ["id", "outcome"]:
+            if {"target", "targets"} & set(names):
+                raise UserError(f"{where}: a column of targets would be taken for remarks; write id@target instead")
             continue
-        if len(cells) != 2 or not re.fullmatch(r"\S+", cells[0]):
-            raise UserError(f"{where}: expected 'id,outcome', found {raw.strip()[:80]!r}")
-        case, outcome = cells[0], cells[1].lower()
+        if len(cells) < 2 or not re.fullmatch(r"\S+", cells[0]):
+            raise UserError(f"{where}: expected 'id,outcome', found {','.join(cells)[:80]!r}")
+        case, outcome = cells[0], names[1]
         if outcome not in _ALLOWED:
-            raise UserError(f"{where}: {cells[1]!r} cannot be baselined; use one of {', '.join(_ALLOWED)}")
+            raise UserError(f"{where}: {cells[1][:80]!r} cannot be baselined; use one of {', '.join(_ALLOWED)}")
         if entries.setdefault(case, outcome) != outcome:
             raise UserError(f"{where}: {case} is already listed as {entries[case]}")
     return entries
+
+
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each row that holds anything, with the number of its line."""
+    text = read_text(path, 16 << 20)
+    if (version := _VERSION.search(text)) and int(version[1]) > FORMAT:
+        raise UserError(f"{path}: format {version[1]} needs a newer gpuvet; this one reads {FORMAT}")
+    # No id or outcome holds a separator, so all three kinds can become commas.
+    text = re.sub(r'("[^"]*")|#.*|\Asep=.$', r"\1", text, flags=re.MULTILINE)
+    reader = csv.reader(re.sub(r"\s*[,;][ \t]*| *\t[ \t]*", ",", line.strip()) + "\n" for line in text.split("\n"))
+    try:
+        for row in reader:
+            cells = [cell.partition("#")[0].strip() for cell in row]
+            if any(cells) and not row[0].startswith("#"):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise UserError(f"{path}: line {reader.line_num}: {error}") from None
 
 
 def judge(outcome: Outcome, listed: str) -> Verdict:
@@ -47,9 +65,18 @@ def judge(outcome: Outcome, listed: str) -> Verdict:
     return "known" if outcome == listed else "changed" if listed else "new"
 
 
+def always_fails(rounds: Iterable[Result]) -> bool:
+    """Whether one case on one target failed so steadily that it is no flake."""
+    ran = [result for result in rounds if result.outcome in ("pass", *DRIVER_FAULTS)]
+    return len(ran) >= _STEADY_ROUNDS and all(result.failed for result in ran)
+
+
+def listed(baseline: Baseline, key: Key) -> str:
+    return baseline.get(f"{key.case}@{key.target}") or baseline.get(key.case, "")
+
+
 def apply(baseline: Baseline, result: Result) -> None:
-    target, case, _ = result.key
-    result.baseline = baseline.get(f"{case}@{target}") or baseline.get(case, "")
+    result.baseline = listed(baseline, result.key)
     result.verdict = judge(result.outcome, result.baseline)
 
 
@@ -60,20 +87,31 @@ def unknown(baseline: Baseline, cases: set[str], targets: set[str]) -> list[str]
     return [entry for entry in baseline if not known(*entry.partition("@"))]
 
 
-def text(results: Iterable[Result], earlier: Baseline) -> str:
-    """Entries of `earlier` that the results do not judge stay. A case that ended in several ways is a flake."""
-    seen: dict[str, dict[str, set[str]]] = {}
+def text(results: Sequence[Result], earlier: Baseline, targets: Iterable[str] = ()) -> str:
+    """`earlier`, brought up to date. What was seen on one target never becomes an excuse for another."""
+    all_targets = {*targets, *(result.key.target for result in results)}
+    judged: dict[str, dict[str, list[Result]]] = {}
     for result in results:
         if result.outcome in (*DRIVER_FAULTS, "pass", "skip"):
-            ways = seen.setdefault(result.key.case, {}).setdefault(result.key.target, set())
-            ways.add(FLAKE if result.baseline == FLAKE else result.outcome if result.failed else "")
-    lines = []
-    for entry, outcome in earlier.items():
-        case, _, target = entry.partition("@")
-        if case not in seen or (target and target not in seen[case]):
-            lines.append(f"{entry},{outcome}")
-    for case, targets in seen.items():
-        entries = {target: min(ways) if len(ways) == 1 else FLAKE for target, ways in targets.items()}
-        same = len(set(entries.values())) == 1
-        lines += [f"{case if same else f'{case}@{target}'},{entry}" for target, entry in entries.items() if entry]
-    return "\n".join([_HEADER, *sorted(set(lines)), ""])
+            judged.setdefault(result.key.case, {}).setdefault(result.key.target, []).append(result)
+    by_target = {entry.partition("@")[0] for entry in earlier if "@" in entry}
+    entries = dict(earlier)
+    for case, rounds in judged.items():
+        found = {target: _entry(own) for target, own in rounds.items()}
+        if case not in by_target and set(found) == all_targets and len(set(found.values())) == 1:
+            entries[case] = found.popitem()[1]
+            continue
+        if "" in found.values():  # there is no way to exempt one target from an entry for all
+            entries[case] = ""
+        for target, entry in found.items():
+            if f"{case}@{target}" in earlier or entry != entries.get(case):
+                entries[f"{case}@{target}"] = entry
+    return "\n".join([_HEADER, *sorted(f"{name},{entry}" for name, entry in entries.items() if entry), ""])
+
+
+def _entry(rounds: Sequence[Result]) -> str:
+    """What to list for one case on one target, or "" for nothing."""
+    if always_fails(rounds):
+        return Counter(result.outcome for result in rounds if result.failed).most_common(1)[0][0]
+    ways = {FLAKE if result.baseline == FLAKE else result.outcome if result.failed else "" for result in rounds}
+    return ways.pop() if len(ways) == 1 else FLAKE

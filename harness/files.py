@@ -1,9 +1,11 @@
 """Reading the text files that users type or save, and the host's cache."""
 
 import hashlib
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -24,11 +26,29 @@ def read_text(path: Path, limit: int = 64 << 20) -> str:
     return text
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, mode: str = "w") -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        with path.open(mode, encoding="utf-8") as file:
+            file.write(text)
     except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+def replace_text(path: Path, text: str) -> None:
+    """Like write_text, but a write that fails, as on a full disk, leaves what the file held."""
+    if not path.is_file() or path.is_relative_to("/dev"):
+        return write_text(path, text)
+    real = path.resolve()
+    draft = real.with_name(f".gpuvet-draft-{os.getpid()}")
+    try:
+        real.open("a").close()  # a rename alone would replace a read-only file
+        draft.write_text(text, encoding="utf-8")
+        shutil.copymode(real, draft)
+        draft.replace(real)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
         raise UserError(f"cannot write {path}: {error.strerror}") from None
 
 

@@ -5,6 +5,8 @@ import os
 import re
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -32,9 +34,24 @@ class Begin(_Event):
     options: dict[str, Any]  # by the command line's names, to resume with
 
 
+class Scope(Struct, omit_defaults=True):
+    """How a run came by its cases. It counts case ids, whatever the rounds and targets."""
+
+    known: int  # the whole suite: built in, configured and named, at every level
+    chosen: int  # by the arguments and the level
+    above_level: int = 0
+    other_shards: int = 0
+    deselected: list[str] = []  # of its own shard
+    filters: list[str] = []  # the options that deselect, as typed
+    inputs: dict[str, str] = {}  # a hash of each program's files, and of the expectations
+
+
 class Plan(_Event):
     cases: list[Key]
     suite: str = ""  # a hash of the cases before sharding, equal in the shards of one run
+    scope: Scope | None = None
+    notes: list[str] = []  # what every report must add to the scope
+    again: list[Key] = []  # results that a resumed run withdraws
 
 
 class Probed(_Event):
@@ -64,6 +81,8 @@ class Run:
     folder: Path
     plan: dict[Key, None] = field(default_factory=dict)
     suite: str = ""
+    scope: Scope | None = None
+    notes: list[str] = field(default_factory=list)
     facts: dict[str, Facts] = field(default_factory=dict)
     probes: dict[str, Result] = field(default_factory=dict)
     started: set[Key] = field(default_factory=set)
@@ -76,6 +95,11 @@ class Run:
             case Plan():
                 self.plan |= dict.fromkeys(event.cases)
                 self.suite = self.suite or event.suite
+                self.scope = event.scope or self.scope
+                self.notes += [note for note in event.notes if note not in self.notes]
+                for key in event.again:
+                    self.finished.pop(key, None)
+                    self.started.discard(key)
             case Probed():
                 target = event.result.key.target
                 self.facts[target] = event.facts
@@ -90,8 +114,9 @@ class Run:
     def results(self) -> list[Result]:
         """Probes that failed, then every planned case: one that has no result is `unfinished`."""
         results = [probe for probe in self.probes.values() if probe.failed]
-        planned = self.plan or self.suite or results  # else it stopped while it was still probing
-        for key in self.plan if planned else [Key(name, PROBE) for name in self.begin.options["target"]]:
+        stopped_while_probing = not (self.plan or self.suite or results)
+        keys = [Key(name, PROBE) for name in self.begin.options["target"]] if stopped_while_probing else self.plan
+        for key in keys:
             why = "the run stopped during this case" if key in self.started else "the run stopped before this case"
             results.append(self.finished.get(key) or Result(key, "unfinished", self.begin.seed, why, verdict="new"))
         return results
@@ -159,7 +184,8 @@ class Writer:
 
     def __init__(self, run: Run, resume: bool) -> None:
         self.run = run
-        path = run.folder / NAME
+        self._path = path = run.folder / NAME
+        self._failure: UserError | None = None
         try:
             run.folder.mkdir(parents=True, exist_ok=True)
             if not resume and path.exists():
@@ -171,20 +197,38 @@ class Writer:
         except OSError as error:
             raise UserError(f"cannot write {path}: {error.strerror}") from None
         if resume:
-            self._mend()
+            with self._writing():
+                self._mend_last_line()
         else:
             self.write(run.begin)
 
     def write(self, event: Event) -> None:
+        with self._writing():
+            self._file.write(msgspec.json.encode(event) + b"\n")
+            self._file.flush()
+            self._path.stat()  # writing to a deleted file succeeds
         self.run.add(event)
-        self._file.write(msgspec.json.encode(event) + b"\n")
-        self._file.flush()
 
     def close(self) -> None:
-        os.fsync(self._file.fileno())
-        self._file.close()
+        with self._writing():
+            os.fsync(self._file.fileno())
+            self._file.close()
 
-    def _mend(self) -> None:
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """After one failure nothing more is written, so that only the last line can be torn."""
+        if self._failure:
+            raise self._failure
+        try:
+            yield
+        except OSError as error:
+            with suppress(OSError):
+                self._file.close()
+            why = "it was deleted or moved during the run" if isinstance(error, FileNotFoundError) else error.strerror
+            self._failure = UserError(f"cannot write {self._path}: {why}")
+            raise self._failure from None
+
+    def _mend_last_line(self) -> None:
         """Ends a last line that is whole, and drops one that is torn."""
         last = b"\n"
         for last in self._file:  # noqa: B007

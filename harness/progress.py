@@ -12,7 +12,7 @@ _fd = 2
 
 
 def keep_stderr() -> None:
-    """Called while pytest is not capturing, so that later lines get past its capture."""
+    """Call it while pytest is not capturing, so that later lines get past its capture."""
     global _fd
     _fd = os.dup(2)
 

@@ -1,11 +1,16 @@
 """The subcommands of `gpuvet`. Each imports what it needs, so that --help is quick."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuvet import progress
 from gpuvet.errors import UserError
+
+if TYPE_CHECKING:
+    from gpuvet.suite.cases import Case
+    from gpuvet.suite.catalog import Catalog
 
 app = typer.Typer(
     help="Does CUDA work correctly on this target, and if not, which call broke?",
@@ -16,7 +21,9 @@ app = typer.Typer(
 )
 
 Paths = Annotated[list[str] | None, typer.Argument(help="Files, folders, program ids or case ids. Default: all.")]
-TargetName = Annotated[str, typer.Option("--target", help="local, software, ssh://[user@]host[:port], or configured.")]
+Targets = Annotated[
+    list[str] | None, typer.Option("--target", help="local, software, ssh://[user@]host[:port], or configured.")
+]
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="Default: gpuvet.toml in the working folder.")]
 Level = Annotated[str, typer.Option(help="smoke, standard or full.")]
 Seed = Annotated[int | None, typer.Option(min=0, max=1 << 62, help="Default: fresh, and printed.")]
@@ -28,6 +35,25 @@ def say(line: str) -> None:
     from gpuvet.result import printable
 
     print(printable(line), flush=True)
+
+
+def _select(catalog: "Catalog", paths: list[str] | None, level: str) -> "list[Case]":
+    from gpuvet.run import settings
+    from gpuvet.suite.selection import select
+
+    selection = select(catalog, paths or [], settings.level(level))
+    for note in selection.notes:
+        progress.say(note)
+    return selection.cases
+
+
+def _one(targets: list[str] | None, command: str) -> str:
+    """typer would keep the last of several, and the others would seem to have passed."""
+    if not targets or not targets[0]:
+        raise UserError(f"{command} needs --target NAME; `--target software` needs no GPU")
+    if len(targets) > 1:
+        raise UserError(f"{command} takes one --target, not {len(targets)}: run it for each")
+    return targets[0]
 
 
 @app.command("run")
@@ -47,31 +73,42 @@ def emit(
     """Write each program's expected RESULT lines. Needs no GPU."""
     from gpuvet import config
     from gpuvet.run import settings
-    from gpuvet.suite import catalog, expectations
+    from gpuvet.suite import expectations
+    from gpuvet.suite.catalog import Catalog
 
     seed = settings.fresh_seed() if seed is None else seed
-    cases = catalog.Catalog(config.load(config_file)).select(paths or [], settings.level(level))
+    catalog = Catalog(config.load(config_file))
+    cases = _select(catalog, paths, level)
     if not cases:
         raise UserError(f"no case is at the {level} level")
-    for line in expectations.emit(cases, seed, folder):
+    for line in expectations.emit(cases, seed, folder, catalog):
         say(line)
     say(f"seed {seed}")
 
 
 @app.command()
-def check(log: Path, expected: Annotated[Path, typer.Option(help="An expectation file, or a folder of them.")]) -> None:
+def check(
+    log: Path,
+    expected: Annotated[list[Path], typer.Option(help="An expectation file, or a folder of them; may repeat.")],
+) -> None:
     """Judge a saved log, such as a serial console's."""
     from collections import Counter
 
+    from gpuvet.reports import text
     from gpuvet.suite import expectations
 
-    counts: Counter[str] = Counter()
-    for case, status, reasons in expectations.check(
-        expectations.read_log(log), expectations.Expectations.read(expected)
-    ):
-        counts[status] += 1
-        if status != "pass":
-            say("\n  ".join([f"{status.upper()} {case}", *reasons]))
+    frames, counts = expectations.read_log(log), Counter[str]()
+    unjudged = dict.fromkeys(frame.id for frame in frames if frame.id)
+    for stored in map(expectations.Expectations.read, expected):
+        for case, status, reasons in expectations.check(frames, stored):
+            counts[status] += 1
+            unjudged.pop(case, None)
+            if status != "pass":
+                say("\n  ".join([f"{status.upper()} {case}", *reasons]))
+        if not any(frame.id for frame in stored.frames.values()):  # bare lines are held to the whole log
+            unjudged.clear()
+    if unjudged:
+        say(f"not judged, having no expectation: {len(unjudged)} of the log's cases ({text.some(list(unjudged))})")
     green = counts["pass"] and not counts["fail"]
     say(f"{'PASS' if green else 'FAIL'}: {counts['pass']} pass, {counts['fail']} fail, {counts['skip']} skip")
     raise typer.Exit(0 if green else 1)
@@ -86,7 +123,7 @@ def report(
 ) -> None:
     """Report on runs, finished or not. Exits as the run would have."""
     from gpuvet import baseline, journal
-    from gpuvet.files import write_text
+    from gpuvet.files import replace_text, write_text
     from gpuvet.reports import html, junit, text
     from gpuvet.reports.summary import Summary
 
@@ -97,13 +134,13 @@ def report(
         write_text(html_file, html.render(summary))
     if baseline_file:
         earlier = baseline.read(baseline_file) if baseline_file.is_file() else {}
-        write_text(baseline_file, baseline.text(summary.results, earlier))
+        replace_text(baseline_file, baseline.text(summary.results, earlier, summary.targets))
     for target, facts in summary.facts.items():
         say("\n".join(text.describe(target, facts)))
     for result in summary.results:
         if result.red and result.outcome not in ("blocked", "unfinished"):
             say(f"{summary.name(result)} {text.headline(result)}")
-    say("\n".join([*summary.lines(), *summary.labels, summary.verdict()]))
+    say("\n".join([*summary.lines(), *summary.scope(), *summary.labels, summary.verdict()]))
     raise typer.Exit(summary.status())
 
 
@@ -143,10 +180,9 @@ def list_programs(
     """Say what would run."""
     from gpuvet import config
     from gpuvet.commands import listing
-    from gpuvet.run import settings
-    from gpuvet.suite import catalog
+    from gpuvet.suite.catalog import Catalog
 
-    chosen = catalog.Catalog(config.load(config_file)).select(paths or [], settings.level(level))
+    chosen = _select(Catalog(config.load(config_file)), paths, level)
     lines = (case.id for case in chosen) if cases else listing.markdown(chosen) if markdown else listing.table(chosen)
     say("\n".join(lines))
 
@@ -154,7 +190,7 @@ def list_programs(
 @app.command()
 def selftest(
     names: Annotated[list[str] | None, typer.Argument(metavar="[FAULT]...", help="Default: all.")] = None,
-    target: TargetName = "",
+    targets: Targets = None,
     only_list: Annotated[bool, typer.Option("--list", help="One fault a line, its name first.")] = False,
     seed: Seed = None,
     jobs: Annotated[int, typer.Option(min=1, max=64, help="How many processes may use the device at once.")] = 1,
@@ -172,8 +208,7 @@ def selftest(
     faults = choose(names or [])
     if only_list:
         return say("\n".join(listing(faults)))
-    if not target:
-        raise UserError("selftest needs --target NAME; `--target software` needs no GPU")
+    target = _one(targets, "selftest")
     file, seed = config.load(config_file), settings.fresh_seed() if seed is None else seed
     where, cases = file.target(target), catalog.Catalog(file).select([str(catalog.BUILT_IN)], "standard")
     with TemporaryDirectory() as folder, closing(Selftest(target, where, seed, jobs, Path(folder), say)) as test:
@@ -183,7 +218,7 @@ def selftest(
 
 @app.command()
 def fuzz(
-    target: TargetName,
+    targets: Targets = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to look for a failure.")] = 60,
     seed: Seed = None,
     inject: Annotated[str | None, typer.Option(metavar="FAULT", help="Put a known fault in the driver.")] = None,
@@ -201,17 +236,18 @@ def fuzz(
     from gpuvet.run.settings import Settings
 
     settings = Settings(inject=inject, timeout_scale=scale, keep_open=keep_open, config=config_file)
+    target = _one(targets, "fuzz")
     raise typer.Exit(run(target, settings, seed, out, replay, Limits(seconds, failures, shrink_seconds), say))
 
 
 @app.command()
-def doctor(target: TargetName = "local", config_file: ConfigFile = None, scale: Scale = 1) -> None:
-    """Say what is missing on the host and on a target."""
+def doctor(targets: Targets = None, config_file: ConfigFile = None, scale: Scale = 1) -> None:
+    """Say what is missing on the host and on each target. Default: local."""
     from gpuvet import config
     from gpuvet.commands.doctor import examine
 
     healthy = True
-    for state, line in examine(config.load(config_file), target, scale):
+    for state, line in examine(config.load(config_file), targets or ["local"], scale):
         healthy &= state != "FAIL"
         say(f"{state:5}{line}".replace("\n", "\n     "))
     raise typer.Exit(0 if healthy else 1)

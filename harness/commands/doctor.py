@@ -21,10 +21,10 @@ from gpuvet.toolchain.nvrtc import nvrtc
 Line = tuple[str, str]  # "ok", "note" or "FAIL", and what about
 
 
-def examine(file: config.Config, name: str, scale: float) -> Iterator[Line]:
+def examine(file: config.Config, names: list[str], scale: float) -> Iterator[Line]:
     settings = Settings(timeout_scale=scale)
     counts: Counts = {}
-    targets, catalog = resolve_targets(file, [name], settings, counts), Catalog(file)
+    targets, catalog = resolve_targets(file, names, settings, counts), Catalog(file)
     yield "ok", f"host: Python {platform.python_version()}, config {file.path if file.path.exists() else 'none'}"
     try:
         yield "ok", f"host: NVRTC {nvrtc()} at {nvrtc().library}"
@@ -53,11 +53,24 @@ def _target(runner: Runner, catalog: Catalog) -> Iterator[Line]:
         yield "note", text.SOFTWARE
     cases = catalog.select([], "standard")
     rungs = [case for case in cases if case.id.startswith(LADDER)]
+    given_up = False
     for rung, following in zip(rungs, [*rungs[1:], None], strict=True):
         result = runner.run(rung, 0, following)
-        yield ("FAIL", f"{rung.id}: {text.evidence(result)}") if result.failed else ("ok", rung.id)
+        given_up |= result.outcome == "blocked" and runner.failed_rungs.keys().isdisjoint(rung.after)
+        if result.failed:
+            yield "FAIL", f"{rung.id}: {text.evidence(result)}"
+        else:
+            yield ("ok", rung.id) if result.outcome == "pass" else ("note", f"{rung.id}: {text.headline(result)}")
     for feature in FEATURES:
         if (why := runner.session.lacks(feature)) and (count := sum(feature in case.needs for case in cases)):
             yield "note", f"{count} cases need {feature}, and would skip: {why}"
-    runnable = sum(not any(map(runner.session.lacks, case.needs)) for case in cases)
-    yield "ok", f"{runnable} of the standard level's {len(cases)} cases would start"
+    offered = [case for case in cases if not any(map(runner.session.lacks, case.needs))]
+    blocked = (
+        len(offered) if given_up else sum(not runner.failed_rungs.keys().isdisjoint(case.after) for case in offered)
+    )
+    if blocked:
+        yield "FAIL", f"{blocked} cases would be blocked by {'the loss of the target' if given_up else 'a failed rung'}"
+    yield (
+        "note" if blocked else "ok",
+        f"{len(offered) - blocked} of the standard level's {len(cases)} cases would start",
+    )

@@ -61,5 +61,7 @@ def run(
         writer.write(journal.Ended(interrupted))
         writer.close()
         summary = Summary([writer.run])
-        say("\n".join([*summary.lines(), f"run folder: {folder}", *summary.labels, summary.verdict()]))
+        say(
+            "\n".join([*summary.lines(), *summary.scope(), f"run folder: {folder}", *summary.labels, summary.verdict()])
+        )
     return summary.status()

@@ -1,38 +1,55 @@
 """The pytest plugin. It does nothing until it is given --target, --resume or --emit."""
 
-import sys
-import traceback
 from collections.abc import Generator
-from pathlib import Path
+from contextlib import suppress
 
 import pytest
 
+from gpuvet import failures
 from gpuvet.errors import UserError
-from gpuvet.plugin.options import OPTIONS, add_options, usage_errors
+from gpuvet.plugin.options import OPTIONS, STARTERS, add_options, usage_errors
+from gpuvet.reports.stand_in import StandIns
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     add_options(parser)
+    # This is the last hook before pytest may refuse the command line, and exit with an earlier report in place.
+    config = pluginmanager.get_plugin("pytestconfig")
+    args = list(map(str, config.invocation_params.args)) if config else []
+    if any(arg.partition("=")[0] in STARTERS for arg in args) and not {"-h", "--help"} & set(args):
+        with suppress(UserError):
+            _stand_ins(getattr(config, "known_args_namespace", None)).write()
+
+
+def _stand_ins(options: object) -> StandIns:
+    return StandIns([f"--junitxml={getattr(options, 'xmlpath', None) or ''}"])
 
 
 def _active(config: pytest.Config) -> bool:
-    return any(config.getoption(f"gpuvet_{name}") for name in ("target", "resume", "emit")) and not config.option.help
+    return any(config.getoption(f"gpuvet_{flag[2:]}") for flag in STARTERS) and not config.option.help
+
+
+def _asked_for(config: pytest.Config) -> list[str]:
+    return [] if config.option.help else [name for name in OPTIONS if config.getoption(f"gpuvet_{name}")]
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
-    if not config.getoption("gpuvet_bisect"):
+    if not _asked_for(config) or hasattr(config, "workerinput"):
         return (yield)
+    stand_ins = _stand_ins(config.option)
     try:
+        stand_ins.write()  # pytest writes its own only at the end, and may never get there
         status = yield
-    except pytest.UsageError as error:
-        print(f"ERROR: {error}", file=sys.stderr)
-        return 125
-    except Exception:
-        traceback.print_exc()
-        return 125
-    # git takes any status below 125 for a bad commit, and stops at one above 127.
-    return {2: 130, 3: 125, 4: 125, 5: 125}.get(status, status)
+    except Exception as error:
+        status, message = failures.explain(UserError(error) if isinstance(error, pytest.UsageError) else error)
+        failures.tell(status, message)
+        with suppress(UserError):
+            stand_ins.write(message)
+    if config.getoption("gpuvet_bisect") and status not in (0, 1):
+        # git takes any status below 125 for a bad commit, and stops at one above 127.
+        return failures.INTERRUPTED if status == pytest.ExitCode.INTERRUPTED else failures.CANNOT_BISECT
+    return status
 
 
 @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -48,29 +65,19 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
 @usage_errors()
 def pytest_configure(config: pytest.Config) -> None:
     if not _active(config):
-        given = [name for name in OPTIONS if config.getoption(f"gpuvet_{name}")]
-        if given and not config.option.help:
+        if given := _asked_for(config):
             raise UserError(f"--{given[0].replace('_', '-')} needs --target NAME; `--target software` needs no GPU")
         return
+    from gpuvet.plugin.emitter import Emitter
+    from gpuvet.plugin.plan import Planner
     from gpuvet.plugin.recorder import Recorder
     from gpuvet.plugin.request import Request
-    from gpuvet.plugin.suite import Emitter, Suite
+    from gpuvet.plugin.suite import Suite
 
-    if (junit := getattr(config.option, "xmlpath", None)) and not hasattr(config, "workerinput"):
-        _clear(Path(junit).expanduser())
     request = Request(config)
-    suite = Suite(request)
+    suite = Suite(request, Planner(request, config))
     config.pluginmanager.register(suite, "gpuvet-suite")
     if request.emit:
         config.pluginmanager.register(Emitter(request), "gpuvet-emitter")
     elif not (request.is_worker or config.option.collectonly):
         config.pluginmanager.register(Recorder(config, request, suite), "gpuvet-recorder")
-
-
-def _clear(report: Path) -> None:
-    """pytest writes it only at the end, and an earlier run's must not stand for one that never gets there."""
-    try:
-        report.parent.mkdir(parents=True, exist_ok=True)
-        report.write_bytes(b"")
-    except OSError as error:
-        raise UserError(f"cannot write {report}: {error.strerror}") from None

@@ -32,6 +32,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "no_block": (None, "run cases even after a bring-up rung that they need has failed"),
 }
 _REPEATED = ("target", "require")
+STARTERS = ("--target", "--resume", "--emit")  # without one, pytest is left to run tests
 
 
 def add_options(parser: pytest.Parser) -> None:

@@ -9,7 +9,9 @@ import pytest
 from _pytest.junitxml import xml_key
 
 from gpuvet import baseline, journal
+from gpuvet.files import write_text
 from gpuvet.oracles.transcript import Frame
+from gpuvet.plugin import junit_file
 from gpuvet.plugin.request import LAST_SEED, Request
 from gpuvet.plugin.suite import Suite, fill_report, key_of
 from gpuvet.reports import junit, text
@@ -25,8 +27,8 @@ class Recorder:
         self._journal = journal.Writer(run, resume=bool(request.earlier))
         self._distributed = config.getoption("dist", "no") != "no"
         self._budget = junit.Budget(len(request.cases) * request.repeat * len(request.targets))
-        # Failures that are no item of this session, yet must be in its reports.
-        self._unreported = [r for r in run.finished.values() if r.red and r.outcome != "blocked"]
+        # Failures that pytest has no item for, but must report: probes, and those from before a resume.
+        self._unreported = [r for r in run.finished.values() if r.red and not suite.planner.runs_again(r.key)]
         self._unreported += [r for r in run.probes.values() if r.outcome in DRIVER_FAULTS]
         self._reported: set[Key] = set()
         self._planned = self._by_program = False
@@ -70,7 +72,8 @@ class Recorder:
         lines = [line for target, facts in self._run.facts.items() for line in text.describe(target, facts)]
         if self._distributed:
             lines = [f"targets: {', '.join(request.targets)} (their facts follow the run)"]
-            lines += [text.SOFTWARE] * all(target.device == "software" for target in request.targets.values())
+            if all(target.device == "software" for target in request.targets.values()):
+                lines.append(text.SOFTWARE)
         return [*lines, f"seed: {request.seed}, level: {request.settings.level}", *text.labels(self._run)]
 
     @pytest.hookimpl(trylast=True)
@@ -84,18 +87,22 @@ class Recorder:
     def _plan(self, nodeids: Sequence[str]) -> None:
         if not self._planned:
             self._planned = True
-            self._journal.write(journal.Plan([self._key(nodeid) for nodeid in nodeids], self._suite.fingerprint))
+            self._journal.write(self._suite.planner.event([self._key(nodeid) for nodeid in nodeids]))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
             self._by_program, terminal.showfspath = terminal.showfspath, False  # or each case would get a line
         done = yield
-        self._report_the_unreported()  # if there was no item
+        # Each round was excused as it ended. Only now can it be seen that all of them failed.
+        for (target, case, _), rounds in Summary([self._run], whole=False).no_flakes.items():
+            key, why = Key(target, f"{case} is no flake"), text.no_flake(len(rounds))
+            self._unreported.append(msgspec.structs.replace(rounds[-1], key=key, summary=why, verdict="new"))
+        self._report_the_unreported()
         return done
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._report_the_unreported()  # no sooner, or pytest takes them for errors of collection
+        self._report_the_unreported()  # any earlier, and pytest would count them as collection errors
         key = self._key(nodeid)
         self._journal.write(journal.Started(key))
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
@@ -118,16 +125,12 @@ class Recorder:
                 shown: Any = _Evidence(self._budget.evidence(result) if xml else str(report.longrepr), result)
                 report.longrepr = shown
         if result and xml:
-            element = xml.node_reporter(report)
-            element.add_attribute("classname", result.key.target)
-            element.add_attribute("name", report.nodeid)
-            for name, value in (("outcome", result.outcome), *junit.metric_properties(result)):
-                element.add_property(name, value)
+            junit_file.describe_case(xml, report, result)
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
-        # Counted apart, so that one cause is one failure on the screen.
+        # Blocked cases get their own count, so that one cause shows as one failure.
         return ("blocked", "B", "BLOCKED") if getattr(report, "blocked", False) else None
 
     def _record(self, event: journal.Event) -> None:
@@ -137,8 +140,7 @@ class Recorder:
         if isinstance(event, journal.Finished) and event.result.outcome != "blocked":
             result = event.result
             frame = Frame(result.key.case, result.seed, result.lines, result.outcome).text()
-            with Path(f"{journal.target_folder(self._run.folder, result.key.target)}.log").open("a") as log:
-                log.write(frame)
+            write_text(Path(f"{journal.target_folder(self._run.folder, result.key.target)}.log"), frame, mode="a")
             if self._config.getoption("capture") == "no":
                 print(f"\n{frame}{result.logs.get('output', '')}")
 
@@ -172,33 +174,11 @@ class Recorder:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED  # some other plugin's failure
         if summary.status() != GREEN and (cache := getattr(self._config, "cache", None)):
             cache.set(LAST_SEED, self._request.seed)
-        if self._config.stash.get(xml_key, None):
-            self._complete_junit(summary, stopped)
+        if xml := self._config.stash.get(xml_key, None):
+            junit_file.complete(xml, summary, len(self._request.targets) > 1, stopped)
 
     def _stopped_by_xdist(self) -> bool:
         return bool(getattr(self._config.pluginmanager.get_plugin("dsession"), "shouldstop", False))
-
-    def _complete_junit(self, summary: Summary, stopped: bool) -> None:
-        xml = self._config.stash[xml_key]
-        many = len(self._request.targets) > 1
-        for target, facts in summary.facts.items():
-            for name, value in junit.target_properties(target, facts):
-                xml.add_global_property(f"{target} {name}" if many else name, value)
-        xml.add_global_property("seed", self._request.seed)
-        for label in summary.labels:
-            xml.add_global_property("label", label)
-        xml.suite_name = " - ".join(["gpuvet", *summary.labels])
-        # A file of passes alone must never stand for a run that was cut short, or that ran nothing.
-        missing = [result for result in summary.results if result.outcome == "unfinished" and not stopped]
-        for target in summary.idle_targets():
-            missing.append(Result(Key(target, "any case ran"), "unfinished", summary=junit.NOTHING_RAN))
-        for result in missing:
-            nodeid = summary.name(result)
-            report = pytest.TestReport(nodeid, (nodeid, None, nodeid), {}, "failed", text.headline(result), "call")
-            xml.pytest_runtest_logreport(report)
-            xml.node_reporter(report).add_attribute("classname", result.key.target)
-            xml.node_reporter(report).add_attribute("name", nodeid)
-            xml.finalize(report)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         summary, request = self._summary, self._request
@@ -208,12 +188,11 @@ class Recorder:
             lines[:0] = [line for target, facts in summary.facts.items() for line in text.describe(target, facts)]
         if request.baseline:
             targets = {*request.targets, *request.config.targets, "local", "software"}
-            known = {case.id for case in (*request.cases, *request.catalog.everything())}
             lines += [
                 f"the baseline's {entry} matches no known case"
-                for entry in baseline.unknown(request.baseline, known, targets)
+                for entry in baseline.unknown(request.baseline, request.catalog.known_ids(), targets)
             ]
-        for line in (*lines, f"run folder: {self._run.folder}"):
+        for line in (*lines, *summary.scope(), f"run folder: {self._run.folder}"):
             terminalreporter.line(line)
         for label in summary.labels:
             terminalreporter.line(label, yellow=True, bold=True)

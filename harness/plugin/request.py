@@ -3,7 +3,7 @@
 import os
 import re
 import zlib
-from collections.abc import Collection
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +13,20 @@ import pytest
 from gpuvet import baseline, config, journal
 from gpuvet.errors import UserError
 from gpuvet.guest_runner.features import FEATURES
+from gpuvet.plugin import inputs, resume
 from gpuvet.plugin.options import OPTIONS
 from gpuvet.run.devices import Counts, resolve_targets
 from gpuvet.run.settings import Settings, choice, fresh_seed, level, parse_size
-from gpuvet.suite.cases import Case, PythonCase
+from gpuvet.suite.cases import Case
 from gpuvet.suite.catalog import Catalog
 from gpuvet.suite.expectations import Expectations
+from gpuvet.suite.selection import select
 
 MAX_SEED = (1 << 63) - 1_000_000
 LAST_SEED = "gpuvet/seed"
 _COUNTS = pytest.StashKey[Counts]()  # -n auto asks for the targets before the run does
 _PATHS = ("config", "expected", "baseline")
 _NOT_KEPT = ("out", "resume", "emit", "seed", "bisect")
-# What a resumed run may not change.
-_FIXED = ("target", "level", "inject", "expected", "baseline", "repeat", "shard", "canary", "keep_open", "paths")
 
 
 class Request:
@@ -35,12 +35,12 @@ class Request:
         given["paths"] = [_absolute(arg) for arg in pytest_config.option.file_or_dir]
         given = {name: value for name, value in given.items() if value not in (None, [])}
         given |= {name: str(Path(given[name]).expanduser().absolute()) for name in _PATHS if name in given}
-        # Under xdist the controller has decided everything that could come out differently here.
+        # An xdist worker takes the seed, the folder and the device counts from the controller, so that all agree.
         decided = getattr(pytest_config, "workerinput", {}).get("gpuvet", {})
         self.is_worker = bool(decided)
         self.emit = Path(given["emit"]) if "emit" in given else None
         self.earlier = journal.read(Path(given["resume"])) if "resume" in given else None
-        options = _resumed(given, self.earlier) if self.earlier else given
+        options = resume.options(given, self.earlier) if self.earlier else given
 
         file = Path(options["config"]) if "config" in options else None
         self.config = config.load(file)
@@ -51,7 +51,10 @@ class Request:
         self.baseline = baseline.read(Path(options["baseline"])) if "baseline" in options else {}
         self.seed: int = decided["seed"] if decided else self._seed(options, pytest_config)
         self.catalog = Catalog(self.config)
-        self.cases = self.catalog.select(options.get("paths", []), self.settings.level)
+        self.selection = select(self.catalog, options.get("paths", []), self.settings.level)
+        self.cases = self.selection.cases
+        if self.earlier and not self.is_worker:
+            resume.refuse_changes(self.earlier, self.inputs, self.baseline)
         self.counts = pytest_config.stash.setdefault(
             _COUNTS, msgspec.json.decode(decided.get("counts", "{}"), type=Counts)
         )
@@ -63,14 +66,9 @@ class Request:
         if self.config.path.exists():
             self.options["config"] = str(self.config.path)
 
-    def check_expectations(self, cases: Collection[Case]) -> None:
-        stored = self.settings.expected
-        if stored and (missing := [c.id for c in cases if isinstance(c, PythonCase) and not stored.lines(c)]):
-            raise UserError(
-                f"{stored.path} has no expectation for {missing[0]}"
-                f"{f' and {len(missing) - 1} more cases' if missing[1:] else ''}: "
-                "run the level and the programs that were emitted"
-            )
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        return inputs.hashes(self.cases, self.settings.expected)
 
     def seed_of(self, round: int) -> int:
         return self.seed if self.settings.expected else self.seed + round - 1
@@ -99,19 +97,6 @@ class Request:
 def _absolute(arg: str) -> str:
     path, mark, rest = arg.partition("::")
     return str(Path(path).absolute()) + mark + rest if os.path.lexists(path) else arg
-
-
-def _resumed(given: dict[str, Any], earlier: journal.Run) -> dict[str, Any]:
-    if "fuzz" in earlier.begin.options:
-        raise UserError(f"{earlier.folder} is a fuzz run, which cannot be resumed: start another with `gpuvet fuzz`")
-    kept = {"level": "standard", **earlier.begin.options}
-    for name in _FIXED:
-        if name in given and given[name] != kept.get(name):
-            was = kept.get(name, "none")
-            raise UserError(f"a resumed run keeps its {name}: {earlier.folder} has {was}, not {given[name]}")
-    if "out" in given and Path(given["out"]).resolve() != earlier.folder.resolve():
-        raise UserError("a resumed run goes on in its own folder: leave out --out")
-    return kept | given
 
 
 def _settings(options: dict[str, Any], file: Path | None) -> Settings:

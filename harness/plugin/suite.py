@@ -7,16 +7,14 @@ from typing import Any
 import msgspec
 import pytest
 
-from gpuvet import baseline, journal, progress
-from gpuvet.files import fingerprint
-from gpuvet.plugin.options import usage_errors
+from gpuvet import baseline, failures, journal, progress
+from gpuvet.plugin.plan import NEWER, Planner
 from gpuvet.plugin.request import Request
 from gpuvet.reports import text
-from gpuvet.result import Facts, Key, Result
+from gpuvet.result import Key, Result, printable
 from gpuvet.run.runner import LADDER, Runner
 from gpuvet.signals import interrupt_on_termination
-from gpuvet.suite import expectations
-from gpuvet.suite.cases import Case
+from gpuvet.suite.cases import Case, PythonCase
 
 
 def key_of(nodeid: str, only_target: str) -> Key:
@@ -42,28 +40,24 @@ class CaseItem(pytest.Item):
 
 
 class Programs(pytest.Collector):
-    """The one parent of all items: -k matches a parent's name too, so it has none that a user would type."""
+    """The one parent of all items. -k also matches a parent's name, so its name is `*`, which -k cannot spell."""
 
     def __init__(self, *, suite: "Suite", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.suite = suite
 
     def collect(self) -> Iterator[CaseItem]:
-        request = self.suite.request
-        for target in request.targets or ["emit"]:
-            for round in range(1, request.repeat + 1):
-                for case in request.cases:
-                    key = Key(target, case.id, round)
-                    name = text.name(key, len(request.targets) > 1)
-                    yield CaseItem.from_parent(self, name=name, nodeid=name, suite=self.suite, case=case, key=key)
+        many_targets = len(self.suite.request.targets) > 1
+        for key, case in self.suite.planner.candidates():
+            name = text.name(key, many_targets)
+            yield CaseItem.from_parent(self, name=name, nodeid=name, suite=self.suite, case=case, key=key)
 
 
 class Suite:
     """The plugin that collects and runs. Under xdist each worker has its own."""
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self.fingerprint = fingerprint([case.id for case in request.cases], request.repeat)
+    def __init__(self, request: Request, planner: Planner) -> None:
+        self.request, self.planner = request, planner
         self._runners: dict[str, Runner] = {}
         self._earlier_facts = dict(request.earlier.facts) if request.earlier else {}
         self._items: list[CaseItem] = []
@@ -86,8 +80,10 @@ class Suite:
             runner.take_probe(failed)
         result, facts = runner.probe(), runner.facts
         before = self._earlier_facts.get(target)
-        if before and before.gpu and not result.failed and _driver(before) != _driver(facts):
-            why = f"this run began on {_driver(before)}, and the target is now {_driver(facts)}: start a new one"
+        if before and before.gpu and not result.failed and text.driver(before) != text.driver(facts):
+            why = (
+                f"this run began on {text.driver(before)}, and the target is now {text.driver(facts)}: start a new one"
+            )
             result = runner.take_probe(Result(result.key, "broken", summary=why))
         if before and result.failed:
             facts = before
@@ -110,6 +106,11 @@ class Suite:
         result = runner.run(
             item.case, self.request.seed_of(round), following.case if following and same else None, round
         )
+        if result.outcome not in ("skip", "blocked"):
+            if item.case.id in self.planner.lost:
+                result.outcome, result.summary = "broken", printable(self.planner.no_expectation([item.case.id]))
+            elif item.case.id in self.planner.newer:
+                result.notes.append(NEWER)
         baseline.apply(self.request.baseline, result)
         item.events.append(journal.Finished(result))
 
@@ -130,23 +131,23 @@ class Suite:
         wanted: list[CaseItem] = []
         dropped: list[CaseItem] = []
         for item in items:
-            (wanted if self._wanted(item) else dropped).append(item)
+            (wanted if self.planner.wants(item.key, item.case) else dropped).append(item)
         if dropped:
             config.hook.pytest_deselected(items=dropped)
             items[:] = wanted
 
-    def _wanted(self, item: CaseItem) -> bool:
-        earlier = self.request.earlier
-        if not (earlier and earlier.plan):
-            return self.request.in_shard(item.case)
-        done = earlier.finished.get(item.key)
-        return item.key in earlier.plan and (done is None or done.outcome == "blocked")
-
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._items = [item for item in session.items if isinstance(item, CaseItem)]
-        with usage_errors():
-            self.request.check_expectations({item.case: None for item in self._items})
+        # A native case may yet skip, as it may have on the host that emitted, so run() refuses those.
+        python = dict.fromkeys(item.case.id for item in self._items if isinstance(item.case, PythonCase))
+        if lost := [case for case in python if case in self.planner.lost]:
+            raise pytest.UsageError(printable(self.planner.no_expectation(lost)))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if isinstance(excinfo.value, failures.EXPECTED) and not self.request.is_worker:
+            raise excinfo.value  # for pytest_cmdline_main to tell in one line
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: CaseItem, nextitem: CaseItem | None) -> None:
@@ -179,10 +180,6 @@ class Suite:
             self._runners.popitem()[1].close()
 
 
-def _driver(facts: Facts) -> str:
-    return f"{facts.gpu} with {facts.libcuda}" if facts.libcuda else facts.gpu
-
-
 def fill_report(report: pytest.TestReport, result: Result) -> None:
     report.outcome, report.longrepr = "passed", None
     if result.red:
@@ -192,21 +189,3 @@ def fill_report(report: pytest.TestReport, result: Result) -> None:
     elif result.verdict in ("known", "flaky"):
         report.outcome = "skipped" if result.failed else "passed"
         report.wasxfail = text.headline(result)[:200]
-
-
-class Emitter:
-    def __init__(self, request: Request) -> None:
-        self._request = request
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        if session.config.option.collectonly:
-            return None
-        assert self._request.emit
-        terminal = session.config.get_terminal_writer()
-        cases = list(dict.fromkeys(item.case for item in session.items if isinstance(item, CaseItem)))
-        with usage_errors():
-            for line in expectations.emit(cases, self._request.seed, self._request.emit):
-                terminal.line(line)
-        terminal.line(f"seed {self._request.seed}")
-        return True

@@ -12,7 +12,7 @@ from gpuvet.reports.summary import GREEN, RED, Summary
 from gpuvet.result import PROBE, Facts
 
 _SHOWN = 40
-# Those that change cases or timings.
+# The options that change cases or timings.
 _OPTIONS = ("level", "shard", "isolate", "keep_open", "canary", "trace_calls", "memory", "inject")
 
 
@@ -130,13 +130,13 @@ class Comparison:
             for target in summary.targets
             if target not in (pair[index] for pair in names)
         ]
-        # Those that the user left out are not missed.
+        # With --target, the others were left out on purpose, and do not count as missing.
         self.unpaired, self.left_out = ([], single) if targets else (single, [])
         self.objections = list(self._objections(max_slowdown)) if max_slowdown is not None else []
 
     def _objections(self, percent: float) -> Iterator[str]:
         for pair in self.pairs:
-            yield from (f"{pair.title}: " * (len(self.pairs) > 1) + why for why in pair.objections(percent))
+            yield from (f"{pair.title}: {why}" if len(self.pairs) > 1 else why for why in pair.objections(percent))
         yield from (f"target {target} is missing from B" for side, target in self.unpaired if side == "A")
 
     def labels(self) -> Iterator[str]:
@@ -169,6 +169,7 @@ class Comparison:
     def lines(self) -> Iterator[str]:
         for side, summary in self.sides.items():
             yield f"{side}: {summary.runs[0].folder}, {summary.runs[0].begin.time}, {summary.verdict()}"
+            yield from (f"{side}: {line}" for line in summary.scope())
         for pair in self.pairs:
             yield f"\n{pair.title}"
             if shared := pair.shared_versions():

@@ -57,7 +57,7 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PAGE),
         autoescape=True,
-        finalize=_tame,
+        finalize=_shortened,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -86,7 +86,7 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
     )
 
 
-def _tame(value: object) -> object:
+def _shortened(value: object) -> object:
     """All that the template prints passes here, before it is escaped."""
     if isinstance(value, Markup):
         return value

@@ -6,9 +6,9 @@ from typing import get_args
 
 import msgspec
 
-from gpuvet.errors import UserError
+from gpuvet import baseline
 from gpuvet.journal import Run
-from gpuvet.reports import text
+from gpuvet.reports import merging, scope, text
 from gpuvet.result import DRIVER_FAULTS, PROBE, Key, Outcome, Result
 
 GREEN, RED, NOTHING_RAN = 0, 1, 5
@@ -17,9 +17,13 @@ _SHOWN = 10
 
 class Summary:
     def __init__(self, runs: Sequence[Run], whole: bool = True) -> None:
-        """Not `whole` for one shard on its own, whose fellows are then not missed."""
+        """With whole=False, one shard is judged alone, and the other shards do not count as missing."""
         self.runs = runs
-        self.results = [*_merged(runs), *(_missing_shards(runs) if whole else ())]
+        results = [*merging.results(runs), *(merging.missing_shards(runs) if whole else ())]
+        flaky = _rounds([result for result in results if result.baseline == baseline.FLAKE])
+        self.no_flakes = {key: rounds for key, rounds in flaky.items() if baseline.always_fails(rounds)}
+        unexcused = {result.key for rounds in self.no_flakes.values() for result in rounds}
+        self.results = [msgspec.structs.replace(r, verdict="changed") if r.key in unexcused else r for r in results]
         self.facts = {target: facts for run in runs for target, facts in run.facts.items()}
         named = [target for run in runs for target in run.probes or ([] if run.plan else run.begin.options["target"])]
         self.targets = list(dict.fromkeys([*(result.key.target for result in self.results), *named]))
@@ -51,7 +55,7 @@ class Summary:
         return f"{word}: {tally(self.results)}; seed {', '.join(map(str, self.seeds))}"
 
     def lines(self) -> Iterator[str]:
-        """All but the labels and the verdict."""
+        """All but the scope, the labels and the verdict."""
         if len(self.targets) > 1:
             for target in self.targets:
                 yield f"{target}: {tally([result for result in self.results if result.key.target == target])}"
@@ -60,15 +64,25 @@ class Summary:
             yield from _few([f"{count} {outcome}: {reason}" for reason, count in reasons.most_common()], 2 * _SHOWN)
         flakes = [result for result in self.results if result.verdict == "flaky"]
         yield from (f"known flake {self.name(result)}: {result.outcome}" for result in flakes)
-        yield from _few([f"note, {self.name(result)}: {note}" for result in self.results for note in result.notes])
+        for key, rounds in self.no_flakes.items():
+            yield f"{text.name(key, len(self.targets) > 1)} is {text.no_flake(len(rounds))}"
+        yield from _few(list(self._notes()))
         yield from self._rates()
 
-    def _rates(self) -> Iterator[str]:
-        rounds: dict[Key, list[Result]] = {}
+    def scope(self) -> list[str]:
+        """What the verdict covers, and what it leaves out."""
+        return [*scope.lines(self.runs), *merging.changed_targets(self.runs)]
+
+    def _notes(self) -> Iterator[str]:
+        noted: dict[str, list[Result]] = {}
         for result in self.results:
-            if result.outcome in ("pass", *DRIVER_FAULTS):
-                rounds.setdefault(result.key._replace(round=1), []).append(result)
-        repeated = {key: results for key, results in rounds.items() if len(results) > 1}
+            for note in result.notes:
+                noted.setdefault(note, []).append(result)
+        for note, (first, *others) in noted.items():
+            yield f"note, {self.name(first)}{f' and {len(others)} more' if others else ''}: {note}"
+
+    def _rates(self) -> Iterator[str]:
+        repeated = {key: results for key, results in _rounds(self.results).items() if len(results) > 1}
         steady = 0
         for key, results in repeated.items():
             seeds = [str(result.seed) for result in results if result.failed]
@@ -98,33 +112,10 @@ def _few(lines: list[str], limit: int = _SHOWN) -> list[str]:
     return lines if len(lines) <= limit else [*lines[:limit], f"and {len(lines) - limit} more"]
 
 
-def _merged(runs: Sequence[Run]) -> Iterator[Result]:
-    """A case that several runs hold becomes further rounds, so that no failure is lost and no name repeats."""
-    given = Counter((run.folder.resolve(), run.begin.time, run.begin.seed) for run in runs)
-    if twice := [folder for (folder, _, _), count in given.items() if count > 1]:
-        raise UserError(f"{twice[0]} is given twice")
-    rounds: Counter[tuple[str, str]] = Counter()
-    for run in runs:
-        earlier = rounds.copy()
-        for result in run.results():
-            target, case, number = result.key
-            key = Key(target, case, number + earlier[target, case])
-            rounds[target, case] = max(rounds[target, case], key.round)
-            yield result if key == result.key else msgspec.structs.replace(result, key=key)
-
-
-def _missing_shards(runs: Sequence[Run]) -> Iterator[Result]:
-    groups: dict[tuple[str, int, str], set[int]] = {}
-    for run in runs:
-        if shard := run.begin.options.get("shard"):
-            index, total = map(int, shard.split("/"))
-            groups.setdefault((",".join(run.begin.options["target"]), total, run.suite), set()).add(index)
-    told = set()
-    for (targets, total, _), present in groups.items():
-        mixed = sum(other[:2] == (targets, total) for other in groups) > 1
-        for index in sorted(set(range(1, total + 1)) - present):
-            key = Key(targets.partition(",")[0], f"shards/{index}-of-{total}")
-            why = f"shard {index}/{total} is missing" + (": the shards were cut from different suites" * mixed)
-            if key not in told:
-                told.add(key)
-                yield Result(key, "unfinished", summary=why, verdict="new")
+def _rounds(results: Sequence[Result]) -> dict[Key, list[Result]]:
+    """Those that ran, under the key of their first round."""
+    rounds: dict[Key, list[Result]] = {}
+    for result in results:
+        if result.outcome in ("pass", *DRIVER_FAULTS):
+            rounds.setdefault(result.key._replace(round=1), []).append(result)
+    return rounds

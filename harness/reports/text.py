@@ -1,5 +1,7 @@
 """The words that every report shares: a failure's evidence, a target's facts, a run's labels."""
 
+from collections.abc import Sequence
+
 from gpuvet.journal import Run
 from gpuvet.result import Facts, Key, Result
 
@@ -21,6 +23,14 @@ def headline(result: Result) -> str:
         "flaky": " (a known flake)",
     }
     return line + against.get(result.verdict, "")
+
+
+def no_flake(rounds: int) -> str:
+    return f"listed as a flake, but failed all {rounds} rounds, so it is no flake: list it by its outcome"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def evidence(result: Result, log_characters: int = _LOG_CHARACTERS) -> str:
@@ -59,6 +69,12 @@ def properties(facts: Facts) -> dict[str, str]:
         "kernel log": facts.kernel_log,
     }
     return {key: value for key, value in known.items() if value}
+
+
+def driver(facts: Facts) -> str:
+    """What must stay the same for two results to be about one driver."""
+    known = properties(facts)
+    return " with ".join(known[key] for key in ("gpu", "libcuda", "driver", "LD_PRELOAD") if key in known)
 
 
 def describe(target: str, facts: Facts) -> list[str]:

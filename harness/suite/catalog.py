@@ -1,23 +1,22 @@
-"""Finding programs, built in or the user's, and choosing cases from them."""
+"""Finding programs, built in or the user's, and loading their cases."""
 
-import difflib
 import inspect
 import os
 import re
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from gpuvet import config, programs
 from gpuvet.errors import UserError
-from gpuvet.guest_runner.program import LEVELS, load, specs
-from gpuvet.suite import sequences
+from gpuvet.guest_runner.program import load, specs
+from gpuvet.suite import folders, sequences, sources
 from gpuvet.suite.cases import Case, NativeCase, Program, PythonCase
 
 BUILT_IN = Path(programs.__path__[0]).resolve()
 _FIRST = ("bringup", "p2")
-_DECLARES = re.compile(rb"^\s*@(\w+\.)*program\b|\bprogram\(|^from gpuvet import [^#\n]*\bprogram\b", re.MULTILINE)
-_HAS_MAIN = re.compile(rb"\bint\s+main\s*\(")
 
 
 class Catalog:
@@ -28,89 +27,65 @@ class Catalog:
 
     def everything(self) -> list[Case]:
         """The built-in and the configured cases, at every level."""
-        found = [case for path in (BUILT_IN, *self._config.programs) for case in self._at(path)]
-        return _ordered([*found, *self._executables])
+        found = [case for path in (BUILT_IN, *self._config.programs) for case in self.at(path)]
+        return ordered([*found, *self._executables])
+
+    def known_ids(self) -> set[str]:
+        """Of everything(), and of all else loaded so far. A file that fails to load is an error only if it is run."""
+        for root in (BUILT_IN, *self._config.programs):
+            for path, passed_over in folders.walk(root.resolve()) if root.is_dir() else [(root.resolve(), "")]:
+                with suppress(UserError):
+                    if not passed_over:
+                        self.in_file(path)
+        return {case.id for case in chain(*self._loaded.values(), self._executables)}
+
+    def built_in_ids(self) -> set[str]:
+        return {case.id for case in self.at(BUILT_IN)}
 
     def select(self, args: Sequence[str], level: str) -> list[Case]:
-        """Each argument is a path, the id of an area, program or case, or PATH::ID. An id narrows a path."""
-        words = [word for arg in args for word in ([arg] if os.path.lexists(arg) else arg.split("::", 1))]
-        by_path = [self._at(Path(word)) for word in words if os.path.lexists(word)]
-        given = [case for cases in by_path for case in cases]
-        named: list[Case] = []
-        exact = set()
-        for word in (word for word in words if not os.path.lexists(word)):
-            name = re.sub(r"^(\.\./)+|(#\d+)?(@.*)?$|/$", "", word)  # as pytest prints it: by folder, round, target
-            found = _named(name, given) or self._by_id(name)
-            by_path = [cases for cases in by_path if not set(cases) & set(found)]
-            exact |= {case for case in found if case.id == name and case.id != case.program.id}
-            named += found
-        chosen = [*(case for cases in by_path for case in cases), *named] if args else self.everything()
-        # A native program that is named has one case, so naming it is as exact as naming that case.
-        exact |= {case for case in chosen if isinstance(case, NativeCase) and case.id in args}
-        return _ordered(case for case in chosen if case in exact or LEVELS.index(case.level) <= LEVELS.index(level))
+        """For callers with no use for the selection's notes."""
+        from gpuvet.suite.selection import select
 
-    def _by_id(self, name: str) -> list[Case]:
-        area, _, rest = name.partition("/")
-        stem = re.split(r"[.\[]", rest)[0]
-        # Only the file that the id points to, if there is one: the others need not even load.
-        for folder in (BUILT_IN / area, Path(area), Path.cwd().parent / area):
-            for path in (folder / f"{stem}.py", folder / f"{stem}.cu"):
-                if stem and os.path.isfile(path) and (found := _named(name, self._file(path.resolve()))):  # noqa: PTH113
-                    return found
-        everything = self.everything()
-        if found := _named(name, everything):
-            return found
-        close = difflib.get_close_matches(name, {n for case in everything for n in (case.id, case.program.id)}, 1)
-        hint = f"did you mean {close[0]}?" if close else "`gpuvet list` shows the ids"
-        raise UserError(f"{name} is no file, folder, program or case; {hint}")
+        return select(self, args, level).cases
 
-    def _at(self, path: Path) -> list[Case]:
-        if not path.exists():
+    def at(self, path: Path) -> list[Case]:
+        """The cases of a file or folder that the user named."""
+        if not os.path.exists(path):  # noqa: PTH110
             raise UserError(f"there is no program or folder {path}")
         path = path.resolve()
-        if path.suffix == ".cu" and not _HAS_MAIN.search(_read(path)) and path.with_suffix(".py").exists():
-            path = path.with_suffix(".py")
-        cases = [case for file in (_walk(path) if path.is_dir() else [path]) for case in self._file(file)]
-        cases += [case for case in self._executables if path == case.program.path.resolve()]
+        if path.is_dir():
+            cases = [case for file, passed_over in folders.walk(path) if not passed_over for case in self.in_file(file)]
+        else:
+            is_kernels = path.suffix == ".cu" and path.with_suffix(".py").exists() and not sources.has_main(path)
+            path = path.with_suffix(".py") if is_kernels else path
+            cases = [case for case in self._executables if path == case.program.path.resolve()]
+            cases += self.in_file(path, named=not cases)
         if not cases:
-            raise UserError(f"{path} holds no program: a .py that uses @program, or a .cu with a main()")
+            why = f"{path} holds no program: a .py that uses @program, or a .cu with a main()"
+            raise UserError("\n".join([why, *self.not_run([str(path)])[:10]]))
         return cases
 
-    def _file(self, path: Path) -> list[Case]:
+    def in_file(self, path: Path, named: bool = False) -> list[Case]:
+        """A .py that the user `named` is imported even if its text shows no program."""
         if path not in self._loaded:
-            self._loaded[path] = []
-            if path.suffix == ".py" and _DECLARES.search(text := _read(path)) and b"gpuvet" in text:
+            if path.suffix == ".py" and (named or sources.declares_program(path)):
                 self._loaded[path] = list(_python(path, self._config.path.parent.resolve()))
-            elif path.suffix == ".cu" and _HAS_MAIN.search(text := _read(path)):
-                self._loaded[path] = [_native(path, text)]
+            elif path.suffix == ".cu" and sources.has_main(path):
+                self._loaded[path] = [_native(path)]
             elif path.suffix.lower() == sequences.SUFFIX:
                 self._loaded[path] = [sequences.regression(program_id(path), path)]
-        return self._loaded[path]
+        return self._loaded.get(path, [])
+
+    def not_run(self, args: Sequence[str]) -> list[str]:
+        """What is in the user's folders and files among `args`, or else the configured ones, and makes no case."""
+        paths = dict.fromkeys(Path(os.path.realpath(arg)) for arg in args or self._config.programs)
+        own = [path for path in paths if os.path.exists(path) and not path.is_relative_to(BUILT_IN)]  # noqa: PTH110
+        entries = [entry for path in own for entry in (folders.walk(path) if path.is_dir() else [(path, "")])]
+        cases = [case for path, cases in self._loaded.items() if not path.is_relative_to(BUILT_IN) for case in cases]
+        return list(folders.not_run(entries, [*cases, *self._executables])) if entries else []
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(folder):
-        if "pyvenv.cfg" in files:
-            folders.clear()
-            continue
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
-        yield from (Path(parent, name) for name in sorted(files))
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _named(name: str, cases: Iterable[Case]) -> list[Case]:
-    """By the whole id or by what comes before a `/`, `.` or `[` in it. The area may be left out."""
-    pattern = re.compile(rf"([^/]*/)?{re.escape(name)}($|[/.\[])")
-    return [case for case in cases if pattern.match(case.id)]
-
-
-def _ordered(cases: Iterable[Case]) -> list[Case]:
+def ordered(cases: Iterable[Case]) -> list[Case]:
     by_id: dict[str, Case] = {}
     for case in cases:
         if (other := by_id.setdefault(case.id, case)) is not case:
@@ -149,8 +124,8 @@ def _first_paragraph(thing: object) -> str:
     return " ".join(inspect.cleandoc(thing.__doc__ or "").partition("\n\n")[0].split())
 
 
-def _native(path: Path, text: bytes) -> NativeCase:
-    comment = re.match(rb"// (?!SPDX)(.*)", text)
+def _native(path: Path) -> NativeCase:
+    comment = re.match(rb"// (?!SPDX)(.*)", sources.read(path))
     program = Program(program_id(path), path, about=comment[1].decode(errors="replace").strip() if comment else "")
     if path.is_relative_to(BUILT_IN):
         return NativeCase(program.id, program, config.Executable(path=path), from_source=True, needs=("nvcc",))

@@ -1,6 +1,6 @@
 """Expectation files: writing them with no GPU, reading them, and judging a saved log by them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +8,9 @@ from gpuvet.errors import Broken, UserError
 from gpuvet.files import read_text, write_text
 from gpuvet.oracles import transcript
 from gpuvet.oracles.transcript import Frame, Malformed
+from gpuvet.suite import first_release, manifest
 from gpuvet.suite.cases import Case, NativeCase, PythonCase
+from gpuvet.suite.catalog import Catalog
 from gpuvet.toolchain import nvcc
 
 SUFFIX = ".expected"
@@ -26,6 +28,7 @@ def read_file(path: Path) -> list[Frame]:
 class Expectations:
     frames: dict[str, Frame]  # by case id; a file with no frames stands under its own stem
     path: Path
+    recorded: set[str] | None = None  # the ids in its manifest, if it has one
 
     @classmethod
     def read(cls, path: Path) -> "Expectations":
@@ -37,7 +40,10 @@ class Expectations:
             for frame in read_file(file):
                 if frames.setdefault(frame.id or file.stem, frame) != frame:
                     raise UserError(f"{file}: {frame.id or file.stem} is expected differently in another file")
-        return cls(frames, path)
+        # A file is FOLDER/AREA/PROGRAM.expected, and `path` may be above or below FOLDER.
+        manifests = map(manifest.read, {file.absolute().parent.parent for file in files})
+        found = [ids for ids in manifests if ids is not None]
+        return cls(frames, path, set().union(*found) if found else None)
 
     def seed(self) -> int | None:
         seeds = sorted({frame.seed for frame in self.frames.values() if frame.seed is not None})
@@ -50,6 +56,23 @@ class Expectations:
         if not frame and case.id == case.program.id:
             frame = self.frames.get(case.id.partition("/")[2])
         return frame.lines if frame else None
+
+    def absent(self, cases: Iterable[Case], catalog: Catalog) -> tuple[list[Case], list[Case]]:
+        """Of the cases with no lines here: those that are newer than these files, and those that should have some."""
+        # A prebuilt executable brings its own lines, or needs none.
+        absent = [case for case in cases if not self.lines(case) and (isinstance(case, PythonCase) or case.from_source)]
+        existed = _existed(self.recorded, self.frames, catalog) if absent else set()
+        return [case for case in absent if case.id not in existed], [case for case in absent if case.id in existed]
+
+
+def _existed(recorded: set[str] | None, held: Iterable[str], catalog: Catalog) -> set[str]:
+    """The ids of the cases that existed when a folder was emitted. In doubt, a case counts as one of them."""
+    if recorded is not None:
+        return recorded
+    added_since = catalog.built_in_ids() - first_release.IDS
+    if added_since.isdisjoint(held):  # the first release emitted it, and kept no record of users' programs
+        return catalog.known_ids() - added_since
+    return catalog.known_ids()  # a later one did, and the manifest is lost
 
 
 def native_lines(case: NativeCase, seed: int, built: Path | None = None) -> list[str] | None:
@@ -65,8 +88,13 @@ def native_lines(case: NativeCase, seed: int, built: Path | None = None) -> list
         raise Broken(f"what {entry.path.name} --emit prints cannot be an expectation: {error}") from None
 
 
-def emit(cases: Sequence[Case], seed: int, folder: Path) -> Iterator[str]:
-    """Writes one file a program, and yields a line about each."""
+def emit(cases: Sequence[Case], seed: int, folder: Path, catalog: Catalog) -> Iterator[str]:
+    """Writes the manifest and one file a program, and yields a line about each program."""
+    # Read as logs, which may be damaged: emitting again is how a file is mended.
+    held = [frame.id for file in folder.glob(f"*/*{SUFFIX}") for frame in read_log(file) if frame.id]
+    # Adding to a folder does not make the rest of it any newer.
+    existed = _existed(manifest.read(folder), held, catalog) if held else catalog.known_ids()
+    manifest.write(folder, {*existed, *held, *(case.id for case in cases)})
     by_program: dict[str, list[Case]] = {}
     for case in cases:
         by_program.setdefault(case.program.id, []).append(case)

@@ -30,6 +30,7 @@ def test_the_stored_expectations_are_current(project):
     assert sum(path.parent.name == "p2" for path in stored) == 10
 
 
+@pytest.mark.slow
 def test_a_run_is_judged_by_the_files_and_takes_their_seed(project):
     toy(project, "ok1", "ok2")
     assert project.gpuvet("run", "--emit=want", "--seed=77", "mine").status == 0

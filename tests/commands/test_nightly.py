@@ -14,6 +14,7 @@ from gpuvet.result import Key, Result, printable
 from toy import case, hung_pids, junit_cases, parent, toy
 
 
+@pytest.mark.slow
 def test_a_written_baseline_makes_only_news_red(project):
     toy(project, "wrong", "error", "crash", "ok")
     project.gpuvet("report", project.run("mine").folder, "--write-baseline", "known.csv")
@@ -31,6 +32,7 @@ def test_a_written_baseline_makes_only_news_red(project):
     assert [result.verdict for result in news.run.results()] == ["fixed", "changed", "fixed", "new"]
 
 
+@pytest.mark.slow
 def test_repeats_give_a_rate_and_a_flake_stays_visible(project):
     toy(project, "odd", "ok")
     done = project.run("mine", "--repeat=4", "--seed=10", "--junitxml=report.xml")
@@ -92,6 +94,7 @@ def test_bisect(project, ways, args, status):
     assert project.run("mine", "--bisect", *args).status == status
 
 
+@pytest.mark.slow
 def test_bisect_blames_a_hanging_driver_and_not_a_missing_one(project):
     library = stub_driver.configure(project, INIT="for (;;) sleep(9)")
     assert project.run("p2/seq5", "--bisect", "--timeout-scale=0.05", target="stub").status == 1
@@ -99,6 +102,7 @@ def test_bisect_blames_a_hanging_driver_and_not_a_missing_one(project):
     assert project.run("p2/seq5", "--bisect", target="stub").status == 125
 
 
+@pytest.mark.slow
 def test_shards_split_the_suite_and_a_missing_one_is_noticed(project):
     ways = [f"ok{n}" for n in range(12)]
     toy(project, *ways)
@@ -108,9 +112,11 @@ def test_shards_split_the_suite_and_a_missing_one_is_noticed(project):
     assert project.gpuvet("report", *(shard.folder for shard in shards)).status == 0
     partial = project.gpuvet("report", shards[0].folder, shards[2].folder, "--junit", "report.xml")
     assert partial.status == 1 and "shard 2/3 is missing" in partial.text
+    assert "in other shards" in partial.text
     assert junit_cases(project.path / "report.xml")["shards/2-of-3"].find("error") is not None
 
 
+@pytest.mark.slow
 def test_targets_side_by_side_make_one_run_and_a_dead_one_holds_up_nobody(project):
     toy(project, "ok1", "wrong", "ok2")
     # It answers only once both others have finished, so they cannot have waited for it.

@@ -15,6 +15,7 @@ def compare(tmp_path):
     return lambda a, b, **how: Comparison(write(tmp_path / "a", a), write(tmp_path / "b", b), **how)
 
 
+@pytest.mark.slow
 def test_two_real_runs(project):
     project.program(
         "mine.py",

@@ -56,6 +56,7 @@ def opened(page, case):
     return item
 
 
+@pytest.mark.slow
 def test_a_real_run_shows_its_evidence_and_where_the_wrong_bytes_lie(project, show):
     project.program(
         "own/mine.py",
@@ -214,6 +215,7 @@ def test_a_missing_shard_and_an_idle_target_show(report):
     assert "every case skipped on idle" in page.inner_text("header")
 
 
+@pytest.mark.slow
 def test_ten_thousand_failures_with_long_logs_stay_usable(show, tmp_path):
     run, log = write(tmp_path / "run", [result("first", target="t0")]), "<\u00e9>\n" * 25_000
     for index in range(10_000):

@@ -38,6 +38,7 @@ def ids(*args, level="standard"):
     return [found.id for found in catalog.Catalog(config.Config(ROOT / "none.toml")).select(args, level)]
 
 
+@pytest.mark.slow
 def test_the_smoke_level_runs_unskipped_and_prints_the_lines_that_a_gpu_did(project):
     done = project.run("--level=smoke", "--seed=1", "--canary")
     assert done.status == 0 and set(done.outcomes.values()) == {"pass"}
@@ -62,6 +63,7 @@ def test_the_page_of_programs_is_current(project):
     )
 
 
+@pytest.mark.slow
 def test_users_folders_named_like_ours_shadow_nothing_nor_each_other(project):
     scale_program(project, "one", 2)
     scale_program(project, "two", 3)
@@ -81,6 +83,7 @@ def test_programs_are_found_however_they_are_declared(project):
     assert project.gpuvet("list", "--cases", "mine").text.split() == ["mine/applied", "mine/renamed"]
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_header_or_a_kernel_takes_effect(project):
     scale_program(project)
     assert project.run("programs").status == 0
@@ -103,6 +106,7 @@ def test_the_cache_is_keyed_on_source_architecture_and_compiler(project):
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_120"])
+@pytest.mark.slow
 def test_every_kernel_compiles_for_the_oldest_and_the_newest_gpus(arch):
     compiler = Nvrtc()
     sources = [path for path in catalog.BUILT_IN.glob("*/*.cu") if path.with_suffix(".py").exists()]
@@ -138,6 +142,7 @@ def test_ids_are_unique_and_fit_a_baseline():
     assert len(set(found)) == len(found) and not any(re.search(r"[\s,#@]", name) for name in found)
 
 
+@pytest.mark.slow
 def test_bare_pytest_with_k_x_lf_and_collect_only(project):
     project.write("conftest.py", 'pytest_plugins = ["gpuvet.plugin"]')
     toy(project, "ok1", "wrong", "ok2")

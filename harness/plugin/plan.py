@@ -1,0 +1,108 @@
+"""Which rounds of which cases a run holds, and the journal's record of how it came by them."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import pytest
+from _pytest.mark import KeywordMatcher, _parse_expression
+
+from gpuvet import journal
+from gpuvet.errors import UserError
+from gpuvet.files import fingerprint
+from gpuvet.plugin import resume
+from gpuvet.plugin.request import Request
+from gpuvet.reports import text
+from gpuvet.result import Key, printable
+from gpuvet.suite.cases import Case
+
+MAX_RESULTS = 400_000  # pytest holds an item of nearly 2 KB for each before it starts
+NEWER = "newer than the expectations, so judged by its oracle"
+# pytest's options that deselect, by where it stores them.
+_FILTERS = {"keyword": "-k", "markexpr": "-m", "deselect": "--deselect", "lf": "--lf", "stepwise": "--stepwise"}
+
+
+class Planner:
+    def __init__(self, request: Request, config: pytest.Config) -> None:
+        self._request, self._options = request, config.option
+        self._targets = list(request.targets) or ["emit"]
+        earlier = request.earlier if request.earlier and request.earlier.plan else None
+        self._earlier = earlier
+        self._left = resume.left(earlier, request.options) if earlier else set()
+        self._repeated = self._worth_repeating() if request.repeat > 1 else {}
+        count = sum(map(len, self._repeated.values()))
+        if count * request.repeat > MAX_RESULTS and not earlier:
+            raise UserError(
+                f"--repeat={request.repeat} of {count} cases would make {count * request.repeat:,} results, and the "
+                f"limit for one run is {MAX_RESULTS:,}: choose fewer cases, or --repeat={MAX_RESULTS // count} at most"
+            )
+        stored = request.settings.expected
+        newer, lost = stored.absent(request.cases, request.catalog) if stored else ([], [])
+        self.newer, self.lost = {case.id for case in newer}, {case.id for case in lost}
+
+    def candidates(self) -> Iterator[tuple[Key, Case]]:
+        """The first round has every case, for pytest to deselect from."""
+        for target in self._targets:
+            for round in range(1, self._request.repeat + 1):
+                for case in self._request.cases if round == 1 else self._repeated[target]:
+                    yield Key(target, case.id, round), case
+
+    def wants(self, key: Key, case: Case) -> bool:
+        return key in self._left if self._earlier else self._request.in_shard(case)
+
+    def runs_again(self, key: Key) -> bool:
+        return key in self._left
+
+    def no_expectation(self, ids: Sequence[str]) -> str:
+        assert self._request.settings.expected
+        return (
+            f"{self._request.settings.expected.path} has no expectation for {ids[0]}"
+            f"{f' and {len(ids) - 1} more cases' if ids[1:] else ''}, and does not show that it is older than them: "
+            "run the level and the programs that were emitted, or emit these too"
+        )
+
+    def event(self, keys: list[Key]) -> journal.Plan:
+        request, planned = self._request, {key.case for key in keys}
+        plan = journal.Plan(keys, fingerprint([case.id for case in request.cases], request.repeat))
+        plan.notes = resume.notes(request.earlier, request.options) if request.earlier else []
+        if self._earlier:
+            plan.again = resume.withdrawn(self._earlier, request.options)
+            return plan
+        in_shard = [case.id for case in request.cases if request.in_shard(case)]
+        times_planned = Counter(key.case for key in keys)
+        plan.scope = journal.Scope(
+            known=len(request.catalog.known_ids()),
+            chosen=len(request.cases),
+            above_level=request.selection.above_level,
+            other_shards=len(request.cases) - len(in_shard),
+            # Also those that are left out on one target, or in one round.
+            deselected=[case for case in in_shard if times_planned[case] < len(self._targets) * request.repeat],
+            filters=printable(list(self._filters())),
+            inputs=request.inputs,
+        )
+        if newer := sorted(self.newer & planned):
+            plan.notes.append(
+                f"{len(newer)} cases are newer than the expectations, and go to their oracles: {text.some(newer)}"
+            )
+        plan.notes += printable(request.selection.notes)
+        return plan
+
+    def _worth_repeating(self) -> dict[str, list[Case]]:
+        """By target. Items for the later rounds of cases that will be deselected would only take memory."""
+        keyword = self._options.keyword.strip()
+        expression = _parse_expression(keyword, "Wrong expression passed to '-k'") if keyword else None
+        planned = {key[:2] for key in self._left}
+
+        def stays(target: str, case: Case) -> bool:
+            if self._earlier:
+                return (target, case.id) in planned
+            names = KeywordMatcher({text.name(Key(target, case.id), len(self._targets) > 1)})
+            return self._request.in_shard(case) and (not expression or expression.evaluate(names))
+
+        return {target: [case for case in self._request.cases if stays(target, case)] for target in self._targets}
+
+    def _filters(self) -> Iterator[str]:
+        for name, flag in _FILTERS.items():
+            given = getattr(self._options, name, None) or []
+            for value in given if isinstance(given, list) else [given]:
+                yield flag if value is True else f"{flag} {shlex.quote(value)}"
