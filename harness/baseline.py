@@ -1,6 +1,7 @@
 """Known failures, one `id,outcome` a line, so that only news is red."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,22 +16,21 @@ FLAKE = "flake"
 _HEADER = f"# gpuvet baseline, format {FORMAT}"
 _VERSION = re.compile(r'^[ \t"]*# gpuvet baseline\W+format (\d{1,9})', re.MULTILINE)
 _ALLOWED = (*DRIVER_FAULTS, FLAKE)
+_COLUMNS = ["id", "outcome"]
 _STEADY_ROUNDS = 5
 
 Baseline = dict[str, str]  # by `id`, or by `id@target` where targets differ
+Row = tuple[str, list[str]]  # its file and line, and its cells
 
 
 def read(path: Path) -> Baseline:
     entries: Baseline = {}
-    for number, cells in _rows(path):
-        where, names = f"{path}: line {number}", [cell.lower() for cell in cells]
-        if names[:2] == ["id", "outcome"]:
-            if {"target", "targets"} & set(names):
-                raise UserError(f"{where}: a column of targets would be taken for remarks; write id@target instead")
-            continue
+    for where, cells in _rows(path):
         if len(cells) < 2 or not re.fullmatch(r"\S+", cells[0]):
             raise UserError(f"{where}: expected 'id,outcome', found {','.join(cells)[:80]!r}")
-        case, outcome = cells[0], names[1]
+        case, outcome = cells[0], cells[1].lower()
+        if [case.lower(), outcome] == _COLUMNS:
+            continue
         if outcome not in _ALLOWED:
             raise UserError(f"{where}: {cells[1][:80]!r} cannot be baselined; use one of {', '.join(_ALLOWED)}")
         if entries.setdefault(case, outcome) != outcome:
@@ -38,19 +38,34 @@ def read(path: Path) -> Baseline:
     return entries
 
 
-def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each row that holds anything, with the number of its line."""
+def _rows(path: Path) -> Iterator[Row]:
+    """Each starts with an id and an outcome, wherever a header row puts those columns."""
     text = read_text(path, 16 << 20)
     if (version := _VERSION.search(text)) and int(version[1]) > FORMAT:
         raise UserError(f"{path}: format {version[1]} needs a newer gpuvet; this one reads {FORMAT}")
-    # No id or outcome holds a separator, so all three kinds can become commas.
-    text = re.sub(r'("[^"]*")|#.*|\Asep=.$', r"\1", text, flags=re.MULTILINE)
-    reader = csv.reader(re.sub(r"\s*[,;][ \t]*| *\t[ \t]*", ",", line.strip()) + "\n" for line in text.split("\n"))
+    text = re.sub(r'("[^"]*")|#.*|\Asep=.$', r"\1", text, flags=re.MULTILINE)  # comments go, quoted cells stay
+    for separator in ",;\t":
+        rows = _split(path, text, separator)
+        where, header = next(rows, ("", []))
+        header = [name.lower() for name in header]
+        if set(_COLUMNS) <= set(header):
+            if {"target", "targets"} & set(header):
+                raise UserError(f"{where}: a column of targets would be taken for remarks; write id@target instead")
+            if header[:2] != _COLUMNS:
+                places = [header.index(name) for name in _COLUMNS]
+                return ((where, [cells[place] for place in places if place < len(cells)]) for where, cells in rows)
+    # No id or outcome holds a separator, and remarks come after them, so all three kinds can become commas.
+    rows = _split(path, re.sub("[;\t]", ",", text), ",")
+    return ((where, list(filter(None, cells))) for where, cells in rows)
+
+
+def _split(path: Path, text: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
             cells = [cell.partition("#")[0].strip() for cell in row]
-            if any(cells) and not row[0].startswith("#"):
-                yield reader.line_num, cells
+            if any(cells) and not row[0].startswith("#"):  # a comment that a spreadsheet has quoted
+                yield f"{path}: line {reader.line_num}", cells
     except csv.Error as error:
         raise UserError(f"{path}: line {reader.line_num}: {error}") from None
 

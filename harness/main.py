@@ -9,8 +9,8 @@ from pathlib import Path
 
 from gpuvet import failures, progress
 from gpuvet.errors import UserError
-from gpuvet.reports.stand_in import StandIns
 from gpuvet.signals import interrupt_on_termination
+from gpuvet.stand_ins import StandIns
 
 # They would add options or plugins that the command line does not show.
 _IGNORED_VARIABLES = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS")

@@ -92,26 +92,9 @@ def check(
     expected: Annotated[list[Path], typer.Option(help="An expectation file, or a folder of them; may repeat.")],
 ) -> None:
     """Judge a saved log, such as a serial console's."""
-    from collections import Counter
+    from gpuvet.commands.check import run
 
-    from gpuvet.reports import text
-    from gpuvet.suite import expectations
-
-    frames, counts = expectations.read_log(log), Counter[str]()
-    unjudged = dict.fromkeys(frame.id for frame in frames if frame.id)
-    for stored in map(expectations.Expectations.read, expected):
-        for case, status, reasons in expectations.check(frames, stored):
-            counts[status] += 1
-            unjudged.pop(case, None)
-            if status != "pass":
-                say("\n  ".join([f"{status.upper()} {case}", *reasons]))
-        if not any(frame.id for frame in stored.frames.values()):  # bare lines are held to the whole log
-            unjudged.clear()
-    if unjudged:
-        say(f"not judged, having no expectation: {len(unjudged)} of the log's cases ({text.some(list(unjudged))})")
-    green = counts["pass"] and not counts["fail"]
-    say(f"{'PASS' if green else 'FAIL'}: {counts['pass']} pass, {counts['fail']} fail, {counts['skip']} skip")
-    raise typer.Exit(0 if green else 1)
+    raise typer.Exit(run(log, expected, say))
 
 
 @app.command()

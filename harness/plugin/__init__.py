@@ -8,7 +8,7 @@ import pytest
 from gpuvet import failures
 from gpuvet.errors import UserError
 from gpuvet.plugin.options import OPTIONS, STARTERS, add_options, usage_errors
-from gpuvet.reports.stand_in import StandIns
+from gpuvet.stand_ins import StandIns
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:

@@ -1,6 +1,8 @@
 """Cases as pytest items, whose node ids are their case ids, and running them."""
 
+import os
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -147,6 +149,8 @@ class Suite:
     @pytest.hookimpl(tryfirst=True)
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if isinstance(excinfo.value, failures.EXPECTED) and not self.request.is_worker:
+            with suppress(OSError):
+                os.write(1, b"\n")  # ends the line of dots
             raise excinfo.value  # for pytest_cmdline_main to tell in one line
 
     @pytest.hookimpl(tryfirst=True)

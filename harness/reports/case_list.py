@@ -14,7 +14,7 @@ MAX_ROWS = 200_000
 LEFT_OUT = -1
 _EVIDENCE_BYTES = 5_000_000
 _LINE_BYTES = 1_500_000
-# Stand for the case and the target, so that one reproduce line serves a whole run. No printable text holds them.
+# Placeholders for the case and the target, so that a whole run shares one reproduce line. printable() escapes both.
 _CASE, _TARGET = "\x01", "\x02"
 
 

@@ -50,6 +50,8 @@ def test_a_flake_that_fails_five_rounds_out_of_five_is_no_flake(project, rounds,
 @pytest.mark.parametrize(
     "text",
     [
+        "Outcome;Remarks;Id\nwrong;slow, and rare;a[n=1]\nhang;;b@t\n",
+        '"# gpuvet baseline"," format 1"\n"a[n=1]","wrong"\n"b@t","hang"\n',
         "# gpuvet baseline; format 1\na[n=1];wrong\nb@t;hang\n",
         '"# gpuvet baseline, format 1"\t\na[n=1]\twrong\t\nb@t\thang\tsince May, see below\n',
         'sep=;\nID;Outcome;Remarks\n"a[n=1]";"wrong";"bug #12; ""new""\nc,crash"\n;;\nb@t;hang;a 5" disk\n',
@@ -65,7 +67,7 @@ def test_semicolons_tabs_and_remarks(project, text):
     [
         ("id;outcome;target\na;wrong;gb", "write id@target"),
         ("# gpuvet baseline; format 2", "needs a newer gpuvet"),
-        ("a;;wrong", "line 1: '' cannot be baselined"),
+        ("id;why;outcome\na;wrong;", "line 2: '' cannot be baselined"),
     ],
 )
 def test_what_a_spreadsheet_cannot_slip_in(project, text, message):

@@ -4,11 +4,13 @@ import shutil
 
 import pytest
 
-from conftest import ROOT
+import stub_driver
+from conftest import ROOT, need
 from gpuvet import config
 from gpuvet.errors import UserError
 from gpuvet.suite import expectations, first_release, manifest
 from gpuvet.suite.catalog import Catalog
+from gpuvet.toolchain import nvcc
 from toy import case, toy
 
 NEW = "p2/seq5[n=255]"
@@ -87,6 +89,19 @@ def test_a_newer_case_is_judged_by_its_oracle_and_every_report_says_so(project):
     texts = [done.text, project.gpuvet("report", done.folder, "--junit=report.xml", "--html=report.html").text]
     texts += [(project.path / name).read_text() for name in ("run.xml", "report.xml", "report.html")]
     assert all("2 cases are newer than the expectations" in text for text in texts)
+
+
+@pytest.mark.slow
+def test_a_lost_native_case_is_refused_unless_it_skips(project):
+    need(nvcc.find() or "nvcc", nvcc.MISSING)
+    stub_driver.configure(project)
+    toy(project, "ok")
+    project.write("mine/a.cu", '#include <cstdio>\nauto main() -> int { puts("RESULT a bad=0"); }')
+    project.gpuvet("emit", "want", "mine")
+    (project.path / "want/mine/a.expected").unlink()
+    lost = project.run("mine/a.cu", "--expected=want", target="stub").results["mine/a"]
+    assert lost.outcome == "broken" and "does not show that it is older" in lost.summary
+    assert project.run("mine", "--expected=want").status == 0
 
 
 def test_check_takes_every_expectation_given_and_names_what_it_did_not_judge(project):
