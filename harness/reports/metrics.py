@@ -109,4 +109,5 @@ class Ratio:
         longer = math.pow(self.value, self.direction)
         factor = max(longer, 1 / longer)
         size = f"{number(factor, 3)} times" if factor >= 2 else f"{factor - 1:.1%}"
-        return f"{size} {'slower' if longer > 1 else 'faster'}" + ", within the spread" * self.within_spread
+        change = f"{size} {'slower' if longer > 1 else 'faster'}"
+        return f"{change}, within the spread" if self.within_spread else change

@@ -62,7 +62,7 @@ class PythonCase:
             lines = [expected.line() for expected in self.spec.oracle(Data(seed, self.id), **self.params)]
         except Broken:
             raise
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             trace = "".join(traceback.format_tb(error.__traceback__)[2:])
             raise Broken(f"the oracle raised {type(error).__name__}: {error}\n{trace}") from None
         if not lines:

@@ -108,6 +108,8 @@ def emit(cases: Sequence[Case], seed: int, folder: Path, catalog: Catalog) -> It
                 lines = case.expected(seed) if isinstance(case, PythonCase) else native_lines(case, seed)
             except Broken as error:
                 raise UserError(f"{case.id}: {error}") from None
+            except SystemExit:
+                raise UserError(f"{case.id}: the oracle raised SystemExit") from None
             frames += [Frame(case.id, seed, lines, "pass").text()] if lines else []
         if frames:
             write_text(folder / f"{program}{SUFFIX}", "\n".join([transcript.HEADER, *frames]))
