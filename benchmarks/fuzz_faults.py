@@ -38,7 +38,7 @@ BEYOND = {
 def fuzz(options: argparse.Namespace, folder: Path, *more: str) -> journal.Run:
     given = [f"--target={options.target}", f"--seed={options.seed}", f"--out={folder}"]
     given += [f"--config={options.config}"] if options.config else []
-    given += ["--keep-open"] * options.keep_open
+    given += ["--keep-open"] if options.keep_open else []
     done = subprocess.run([GPUVET, "fuzz", *given, *more], capture_output=True, text=True, check=False)
     if done.returncode not in (0, 1) or done.stderr:
         sys.exit(done.stdout + done.stderr)
@@ -49,7 +49,8 @@ def measure(options: argparse.Namespace, folder: Path, name: str) -> bool:
     fault = FAULTS[name]
     shrink = min(options.shrink_seconds, options.history_seconds) if fault.history else options.shrink_seconds
     limits = [f"--seconds={options.seconds}", f"--shrink-seconds={shrink}"]
-    limits += ["--timeout-scale=0.2"] * fault.stalls  # or the wait for a hang would take all of the time
+    if fault.stalls:
+        limits.append("--timeout-scale=0.2")  # or the wait for a hang would take all of the time
     start = time.monotonic()
     results = fuzz(options, folder / name, f"--inject={name}", *limits).results()
     last, fired = results[-1], any(result.fired for result in results)
@@ -58,7 +59,7 @@ def measure(options: argparse.Namespace, folder: Path, name: str) -> bool:
         size = next(line for line in last.details if " driver calls" in line)
         words = f"{last.outcome:5} in {seconds:4.1f} s, done in {time.monotonic() - start:5.1f} s: {size}"
         met = fault.history or last.metrics["shrunk_to"].value <= SHORT
-        words += " (it needs history)" if fault.history else " TOO LONG" * (not met)
+        words += " (it needs history)" if fault.history else "" if met else " TOO LONG"
     else:
         words = f"NOT FOUND: {last.summary or ('fired, unseen' if fired else 'never fired')}"
     print(f"{name:44} {words}", flush=True)

@@ -24,6 +24,10 @@ class Allocation:
     guard_byte: int
     on_host: bool
 
+    @property
+    def end(self) -> int:
+        return self.base + self.nbytes + 2 * GUARD
+
     def guards(self) -> dict[str, int]:
         return {"before": self.base, "after": self.base + GUARD + self.nbytes}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from gpuvet.guest_runner.api.door import Calls, Door, error_name
+from gpuvet.guest_runner.api.door import Door
 from gpuvet.guest_runner.errors import NotSetUp
 from gpuvet.guest_runner.kernels import Image, Module
 
@@ -16,8 +16,7 @@ class Device:
     def __init__(self, door: Door, which: int | str) -> None:
         self.door = door
         self.which = which
-        self.cu = Calls(door.checked)
-        self.code = Calls(lambda name, args: error_name(door.call(name, args)[0]))
+        self.cu = door.cu
         self.context: Any = None
         self._modules: dict[Image, Module] = {}
 
@@ -39,7 +38,9 @@ class Device:
         return found[wanted]
 
     def uuid(self, handle: Any) -> str:
-        return f"GPU-{uuid.UUID(bytes=bytes(self.cu.cuDeviceGetUuid(handle).bytes))}"
+        # The first version gives a MIG slice its parent's. The bindings for CUDA 12 call that one by the plain name.
+        ask = self.cu.cuDeviceGetUuid_v2 if hasattr(driver, "cuDeviceGetUuid_v2") else self.cu.cuDeviceGetUuid
+        return f"GPU-{uuid.UUID(bytes=bytes(ask(handle).bytes))}"
 
     def attribute(self, name: str) -> int:
         return self.cu.cuDeviceGetAttribute(

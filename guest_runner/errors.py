@@ -5,12 +5,27 @@ class Skip(Exception):
     """The case cannot run here; the message says what is missing."""
 
 
+class PrintedElsewhere(Exception):
+    """Nothing that a kernel printed came to this process. The host looks for `lines` in the target's printf_log."""
+
+    def __init__(self, lines: list[str], may_be_remote: bool) -> None:
+        super().__init__(f"none of the {len(lines)} lines that the kernel printed came to the process")
+        self.lines, self.may_be_remote = lines, may_be_remote
+
+
 class Wrong(Exception):
     """The driver returned success and broke a promise."""
 
 
 class CallFailed(Exception):
     """A driver call returned an error, or is missing from the library."""
+
+    def __init__(self, message: str, call: str = "", status: str = "") -> None:
+        super().__init__(message, call, status)  # all three, so that pickle can carry it between processes
+        self.message, self.call, self.status = message, call, status
+
+    def __str__(self) -> str:
+        return self.message
 
 
 class NotSetUp(Exception):

@@ -1,17 +1,32 @@
-"""What a program may name in `needs=`, and what the device and the compiler must offer for each."""
+"""What a program may name in `needs=`, and what the target and the compiler must offer for each."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from gpuvet.guest_runner.api import table
+
 
 class Feature(NamedTuple):
     attribute: str = ""  # a CU_DEVICE_ATTRIBUTE_ that must not be zero
+    unless: tuple[str, str] = ("", "")  # one that must be zero, and what it means otherwise
     capability: int = 0  # 90 is sm_90
     driver: int = 0  # as cuDriverGetVersion gives it
     nvrtc: tuple[int, int] = (0, 0)
     devices: int = 1
     jit: bool = False  # the driver must be as new as NVRTC, whose PTX it is given
     hardware: bool = False  # CUDA has no attribute for it, and the software device lacks it
+    alone: bool = False  # it would harm others who use the GPU
+
+
+class Offer(NamedTuple):
+    """What a target and the host's compiler have."""
+
+    attributes: Mapping[str, int]
+    driver: int
+    nvrtc: tuple[int, int]
+    devices: int
+    software: bool
+    shared: bool
 
 
 FEATURES = {
@@ -31,41 +46,47 @@ FEATURES = {
     "large_params": Feature(capability=70, driver=12010, nvrtc=(12, 1), hardware=True),
     "large_shared": Feature("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", capability=75),  # 64 KiB a block, by opting in
     "textures": Feature("MAXIMUM_TEXTURE2D_WIDTH"),
-    "batch_copies": Feature(driver=12080, hardware=True),
+    "batch_copies": Feature(driver=table.since("cuMemcpyBatchAsync"), hardware=True),
     "pool_limits": Feature("MEMORY_POOLS_SUPPORTED", driver=12020),
     "graphs": Feature(hardware=True),
-    "ipc": Feature("IPC_EVENT_SUPPORTED"),
+    "ipc": Feature("IPC_EVENT_SUPPORTED", ("INTEGRATED", "an integrated GPU shares events, but not memory")),
     "libcuda": Feature(hardware=True),
     "ptx_and_cubin": Feature(jit=True, hardware=True),
-    "libraries": Feature(driver=12050, hardware=True),  # cuLibrary, cuKernel, and the calls that list a module
+    "libraries": Feature(driver=table.since("cuKernelGetLibrary"), hardware=True),  # cuLibrary and cuKernel, whole
     "fp16": Feature(capability=53, hardware=True),
     "warp_match": Feature(capability=70),
     "tensor_cores": Feature(capability=75, hardware=True),
     "cp_async": Feature(capability=80),
     "bulk_tensor": Feature("TENSOR_MAP_ACCESS_SUPPORTED", capability=90, nvrtc=(12, 1)),
     "two_gpus": Feature(devices=2),
+    "second_context": Feature(unless=("COMPUTE_MODE", "the GPU's compute mode allows one context at a time")),
+    "device_faults": Feature(unless=("MPS_ENABLED", "under MPS a device fault ends every client's work"), alone=True),
+    "all_memory": Feature(alone=True),
     "nvcc": Feature(hardware=True),  # the host checks for the compiler itself
 }
+ATTRIBUTES = sorted({name for feature in FEATURES.values() for name in (feature.attribute, feature.unless[0])} - {""})
 
 
-def lacking(
-    name: str, attributes: Mapping[str, int], driver: int, nvrtc: tuple[int, int], devices: int, software: bool
-) -> str | None:
+def lacking(name: str, offer: Offer) -> str | None:
     """Why the feature cannot be tested here, or None if it can."""
-    feature = FEATURES[name]
+    feature, attributes = FEATURES[name], offer.attributes
     capability = attributes["COMPUTE_CAPABILITY_MAJOR"] * 10 + attributes["COMPUTE_CAPABILITY_MINOR"]
-    if feature.hardware and software:
+    if feature.hardware and offer.software:
         return "the software device lacks it"
+    if feature.alone and offer.shared:
+        return "the target says shared = true, and this would harm the GPU's other users"
     if capability < feature.capability:
         return f"it needs sm_{feature.capability}, and the device is sm_{capability}"
     if feature.attribute and not attributes.get(feature.attribute):
         return f"the device does not advertise CU_DEVICE_ATTRIBUTE_{feature.attribute}"
-    if driver < feature.driver:
-        return f"it needs a driver for CUDA {feature.driver // 1000}.{feature.driver % 1000 // 10}"
-    if nvrtc < feature.nvrtc:
+    if attributes.get(feature.unless[0]):
+        return feature.unless[1]
+    if offer.driver < feature.driver:
+        return f"it needs a driver for CUDA {table.cuda(feature.driver)}"
+    if offer.nvrtc < feature.nvrtc:
         return "it needs NVRTC {}.{}".format(*feature.nvrtc)
-    if feature.jit and driver < nvrtc[0] * 1000 + nvrtc[1] * 10:
-        return "the driver is too old for the PTX of NVRTC {}.{}".format(*nvrtc)
-    if devices < feature.devices:
-        return f"it needs {feature.devices} GPUs, and the target has {devices}"
+    if feature.jit and offer.driver < offer.nvrtc[0] * 1000 + offer.nvrtc[1] * 10:
+        return "the driver is too old for the PTX of NVRTC {}.{}".format(*offer.nvrtc)
+    if offer.devices < feature.devices:
+        return f"it needs {feature.devices} GPUs, and the target has {offer.devices}"
     return None

@@ -10,6 +10,8 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import DTypeLike
 
+from gpuvet.guest_runner.api.door import Door
+from gpuvet.guest_runner.api.routes import FINDERS, Route
 from gpuvet.guest_runner.buffers import GUARD, Allocation, Buffer, dimensions, host_array, poisoned
 from gpuvet.guest_runner.canary import Canary
 from gpuvet.guest_runner.device import Device
@@ -28,9 +30,8 @@ class Gpu:
     def __init__(
         self, device: Device, image: Image, say: Callable[[str], None], memory: int | None, greedy: bool
     ) -> None:
-        self.cu = device.cu  # gpu.cu.cuMemAlloc(n): the outputs; an error ends the case
-        self.code = device.code  # gpu.code.cuMemAlloc(0): the status's name
         self.door = device.door
+        self.cu, self.code = self.door.cu, self.door.code
         self.image = image
         self._device = device
         self._say = say
@@ -39,6 +40,7 @@ class Gpu:
         self._cleanup = ExitStack()
         self._live: dict[Allocation, Callable[[int], None]] = {}
         self._made = 0
+        self._doors = {self.door.route: self.door}
         self._canary: Canary | None = None
 
     @property
@@ -62,6 +64,19 @@ class Gpu:
         """A CU_DEVICE_ATTRIBUTE_, by the rest of its name."""
         return self._device.attribute(name)
 
+    def via(self, by: str, version: int | None = None, per_thread: bool = False, null: Sequence[str] = ()) -> Door:
+        """The driver as another kind of caller finds it. Its `cu` and `code` work as this object's do."""
+        route = Route(by, version, per_thread, tuple(null))
+        if route not in self._doors:
+            if by not in FINDERS:
+                raise ValueError(f'a route is "bindings", which has no options, or one of: {", ".join(FINDERS)}')
+            self._doors[route] = Door(self.door.driver, route)
+        return self._doors[route]
+
+    def load(self) -> Module:
+        """The program's kernels, loaded anew in the current context, until that ends."""
+        return Module(self.door, self.image)
+
     @cached_property
     def kernels(self) -> Module:
         module = self._device.module(self.image)
@@ -71,7 +86,7 @@ class Gpu:
 
     def alloc(self, shape: Shape, dtype: DTypeLike = np.uint32) -> Buffer:
         """Device memory, poisoned by a fill on the default stream, between guards."""
-        buffer = self._allocate(shape, dtype, self.cu.cuMemAlloc, self.cu.cuMemFree, on_host=False)
+        buffer = self._allocate(shape, dtype, "cuMemAlloc", self.cu.cuMemFree)
         self.cu.cuMemsetD8(buffer.allocation.base, buffer.allocation.guard_byte, buffer.nbytes + 2 * GUARD)
         if buffer.nbytes:
             self.cu.cuMemsetD8(buffer, DEVICE_POISON, buffer.nbytes)
@@ -79,14 +94,12 @@ class Gpu:
 
     def pinned(self, shape: Shape, dtype: DTypeLike = np.uint32, flags: int = 0) -> Array:
         """Page-locked host memory, poisoned, between guards."""
-        get = lambda nbytes: self.cu.cuMemHostAlloc(nbytes, flags)  # noqa: E731
-        return _fill(self._allocate(shape, dtype, get, self.cu.cuMemFreeHost, on_host=True), HOST_POISON).host()
+        return _fill(self._allocate(shape, dtype, "cuMemHostAlloc", self.cu.cuMemFreeHost, flags), HOST_POISON).host()
 
     def managed(self, shape: Shape, dtype: DTypeLike = np.uint32) -> Buffer:
         """Managed memory, poisoned by the host, between guards."""
         flags = int(driver.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL)
-        get = lambda nbytes: self.cu.cuMemAllocManaged(nbytes, flags)  # noqa: E731
-        return _fill(self._allocate(shape, dtype, get, self.cu.cuMemFree, on_host=True), DEVICE_POISON)
+        return _fill(self._allocate(shape, dtype, "cuMemAllocManaged", self.cu.cuMemFree, flags), DEVICE_POISON)
 
     def upload(self, array: Array) -> Buffer:
         buffer = self.alloc(array.shape, array.dtype)
@@ -147,16 +160,14 @@ class Gpu:
         spread = f"low={ordered[last // 4]:.6g} high={ordered[last - last // 4]:.6g} n={last + 1}"
         self._say(f"METRIC {name} value={value:.6g} unit={unit} {spread}")
 
-    def _allocate(
-        self, shape: Shape, dtype: DTypeLike, get: Callable[[int], int], give: Callable[[int], None], on_host: bool
-    ) -> Buffer:
+    def _allocate(self, shape: Shape, dtype: DTypeLike, call: str, give: Callable[[int], None], *flags: int) -> Buffer:
         nbytes = math.prod(dimensions(shape)) * np.dtype(dtype).itemsize
         self.require_memory(nbytes)
-        base = int(get(nbytes + 2 * GUARD))
+        base = int(self.door.entry(call).checked(nbytes + 2 * GUARD, *flags, margin=GUARD))
         if not base:
             raise Wrong(f"an allocation of {nbytes + 2 * GUARD} bytes returned success and a null pointer")
         self._made += 1
-        allocation = Allocation(base, nbytes, 0x40 + self._made % 61, on_host)
+        allocation = Allocation(base, nbytes, 0x40 + self._made % 61, on_host=call != "cuMemAlloc")
         self._live[allocation] = give
         return Buffer(base + GUARD, dimensions(shape), np.dtype(dtype), allocation)
 

@@ -11,18 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuvet.guest_runner.api.door import Door, error_name
+from gpuvet.guest_runner.api.describe import plain_name
+from gpuvet.guest_runner.api.door import Door
+from gpuvet.guest_runner.api.values import KernelParameter, Signature
 from gpuvet.guest_runner.buffers import Buffer
 
 Dim = int | Sequence[int]
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
-_PARAM = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([busf])(\d+)[^,\[]*(?:\[(\d+)\])?")
-
-
-@dataclass(frozen=True)
-class Param:
-    size: int
-    is_float: bool
+_PARAM = re.compile(r"\.param\s+(?:\.align\s+(\d+)\s+)?\.([busf])(\d+)[^,\[]*(?:\[(\d+)\])?")
 
 
 class Image:
@@ -31,6 +27,7 @@ class Image:
     def __init__(self, folder: str, kind: str) -> None:
         self._folder = Path(folder)
         self._kind = kind
+        self.parameter_names: dict[str, list[str]] = {}  # by kernel, where the host could read them in the source
 
     @cached_property
     def ptx(self) -> bytes:
@@ -45,17 +42,22 @@ class Image:
         return self.ptx if self._kind == "ptx" else self.cubin
 
     @cached_property
-    def signatures(self) -> dict[str, list[Param]]:
-        return {
-            name: [Param(int(bits) // 8 * int(n or 1), kind == "f") for kind, bits, n in _PARAM.findall(params)]
-            for name, params in _ENTRY.findall(self.ptx.decode())
-        }
+    def signatures(self) -> dict[str, list[KernelParameter]]:
+        return {symbol: self._signature(symbol, params) for symbol, params in _ENTRY.findall(self.ptx.decode())}
+
+    def _signature(self, symbol: str, text: str) -> list[KernelParameter]:
+        found, names = _PARAM.findall(text), self.parameter_names.get(plain_name(symbol), [])
+        names = names if len(names) == len(found) else [f"arg{at}" for at in range(len(found))]
+        return [
+            KernelParameter(name, int(bits) // 8 * int(n or 1), int(alignment or int(bits) // 8), kind == "f")
+            for name, (alignment, kind, bits, n) in zip(names, found, strict=True)
+        ]
 
 
 class Arguments:
     """The `void *kernelParams[]` of a launch. Its `address` is good for as long as this object lives."""
 
-    def __init__(self, kernel: str, params: list[Param], args: Sequence[Any]) -> None:
+    def __init__(self, kernel: str, params: list[KernelParameter], args: Sequence[Any]) -> None:
         if len(args) != len(params):
             raise TypeError(f"{kernel} takes {len(params)} arguments, not {len(args)}")
         self._values = list(map(_pack, args, params))
@@ -66,7 +68,7 @@ class Arguments:
         self.address = ctypes.addressof(self._pointers) if params else 0
 
 
-def _pack(arg: Any, param: Param) -> bytes:
+def _pack(arg: Any, param: KernelParameter) -> bytes:
     if isinstance(arg, Buffer):
         return arg.ptr.to_bytes(8, "little")
     if isinstance(arg, int) and not param.is_float:
@@ -90,7 +92,7 @@ class Kernel:
     door: Door
     name: str
     handle: Any
-    params: list[Param]
+    params: list[KernelParameter]
     after_launch: AfterLaunch | None = None
 
     def arguments(self, *args: Any) -> Arguments:
@@ -102,7 +104,7 @@ class Kernel:
 
         def launch(*args: Any) -> None:
             arguments = self.arguments(*args)
-            self.door.checked("cuLaunchKernel", (*shape, arguments.address, 0), f"<{self.name}>")
+            self.door.cu.cuLaunchKernel(*shape, arguments.address, 0)
             if self.after_launch:
                 self.after_launch(stream, args)
 
@@ -112,7 +114,7 @@ class Kernel:
         """Launches it and gives the status's name, for a launch that may be refused or may fault."""
         arguments = self.arguments(*args)
         call = (self.handle, *_three(grid), *_three(block), shared, stream, arguments.address, 0)
-        return error_name(self.door.call("cuLaunchKernel", call, f"<{self.name}>")[0])
+        return self.door.code.cuLaunchKernel(*call)
 
     def cover(self, n: int, block: int = 256, shared: int = 0, stream: Any = 0) -> Callable[..., None]:
         """Like grid(), with at least `n` threads in a row."""
@@ -127,22 +129,15 @@ class Module:
     """An image loaded in the current context. Its kernels are its attributes."""
 
     def __init__(self, door: Door, image: Image, code: bytes | None = None) -> None:
-        self.handle = door.checked("cuModuleLoadData", (code or image.code,))
+        self.handle = door.cu.cuModuleLoadData(code or image.code)
         # All of them now: with lazy loading, fetching one later could wait for a running kernel.
-        self.by_name = {
-            _plain_name(name): Kernel(
-                door, _plain_name(name), door.checked("cuModuleGetFunction", (self.handle, name.encode())), params
-            )
-            for name, params in image.signatures.items()
-        }
+        self.by_name: dict[str, Kernel] = {}
+        for symbol, params in image.signatures.items():
+            handle = door.cu.cuModuleGetFunction(self.handle, symbol.encode())
+            door.driver.readers.signatures[int(handle)] = Signature(params, door.driver.readers.names)
+            self.by_name[plain_name(symbol)] = Kernel(door, plain_name(symbol), handle, params)
 
     def __getattr__(self, name: str) -> Kernel:
         if name not in self.by_name:
             raise AttributeError(f"the program's .cu has no kernel {name}; it has {', '.join(self.by_name)}")
         return self.by_name[name]
-
-
-def _plain_name(symbol: str) -> str:
-    """`saxpy` from `_Z5saxpyPfS_i`, so that extern "C" is optional."""
-    mangled = re.match(r"_Z(\d+)", symbol)
-    return symbol[mangled.end() :][: int(mangled[1])] if mangled else symbol

@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import platform
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 from cuda import bindings
@@ -11,16 +13,17 @@ from cuda.bindings import driver
 from gpuvet.guest_runner.device import Device
 from gpuvet.guest_runner.errors import NotSetUp, Wrong
 
+_MPS_PIPES = "/tmp/nvidia-mps"
 _ESSENTIAL = ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR")
 
 
 def probe(device: Device, tell: Callable[..., None], attributes: list[str]) -> None:
     """Tells each fact as soon as it is known, so that a crash in the next call does not lose it."""
-    tell(numpy=np.__version__, bindings=bindings.__version__)
+    tell(numpy=np.__version__, bindings=bindings.__version__, cpu=platform.machine())
     _check_preloads()
     if device.which != "software":
         try:
-            library = device.door.load_library()
+            library = device.door.library
         except OSError as error:
             raise NotSetUp(
                 f"no CUDA driver: {error}. Install one, or name its folder in the target's env.LD_LIBRARY_PATH. "
@@ -38,9 +41,11 @@ def probe(device: Device, tell: Callable[..., None], attributes: list[str]) -> N
     for name in attributes:
         # A driver may not know a newer attribute; what it does not answer, it does not advertise.
         if attribute := getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}", None):
-            status, outputs = device.door.call("cuDeviceGetAttribute", (attribute, handle))
-            if not status:
+            status, outputs = device.door.attempt("cuDeviceGetAttribute", attribute, handle)
+            if status == "CUDA_SUCCESS":
                 values[name] = outputs[0]
+    if "MPS_ENABLED" not in values and device.which != "software":  # drivers before CUDA 12.3 cannot say
+        values["MPS_ENABLED"] = int(Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", _MPS_PIPES), "control").exists())
     tell(attributes=values)
 
 

@@ -41,7 +41,7 @@ def program(
     oracle: Oracle,
     cases: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]] = ({},),
     level: str = "standard",
-    needs: Sequence[str] = (),
+    needs: Sequence[str] | Callable[[Params], Sequence[str]] = (),
     after: Sequence[str] = RUNGS,
     timeout: float | None = None,
     context: bool = True,
@@ -51,12 +51,13 @@ def program(
     """Makes cases of `function(gpu, data, **params)`, which yields one value for each that the oracle expects.
 
     cases: lists of values to cross, or one mapping for each case.
-    needs: features without which the cases skip.
+    needs: features without which the cases skip, or a function that gives them from a case's parameters.
     after: the bring-up rungs whose failure blocks them.
     timeout: seconds for a case: 120, or 600 at the full level. One driver call may take 30, or a quarter if more.
     context: False to start with no context made current, and no synchronisation at the end.
     fresh: each case gets a process in which the driver has not been called, and which ends with it.
     faults: each case faults the device on purpose, so its process ends and the Xids of a faulty program are allowed.
+        They skip where others use the GPU.
 
     Stack the decorator to give some cases other settings.
     """
@@ -64,7 +65,10 @@ def program(
         cases = [dict(zip(cases, values, strict=True)) for values in itertools.product(*cases.values())]
     if not cases:
         raise ValueError("cases= is empty")
-    for kind, given, known in (("level", [level], LEVELS), ("feature", needs, FEATURES), ("rung", after, RUNGS)):
+    listed = [dict(params) for params in cases]
+    groups = [([params], needs(params)) for params in listed] if callable(needs) else [(listed, needs)]
+    features = [("feature", own, FEATURES) for _, own in groups]
+    for kind, given, known in (("level", [level], LEVELS), *features, ("rung", after, RUNGS)):
         for name in [given] if isinstance(given, str) else given:
             if name not in known or isinstance(given, str):
                 raise ValueError(f"{name!r} must be a {kind} in a list; the {kind}s are {', '.join(known)}")
@@ -73,11 +77,14 @@ def program(
             raise ValueError(f"{key}={value!r} cannot go in a case id: use a number, or letters, digits and _.+-")
     timeout = timeout or (600 if level == "full" else 120)  # a shared GPU can take a time slice for every call
     caller = sys._getframe(1).f_globals["__name__"]
-    listed = [dict(params) for params in cases]
-    spec = Spec(oracle, listed, level, tuple(needs), tuple(after), timeout, context, fresh, faults, caller)
+    implied = ("device_faults",) if faults else ()
+    made = [
+        Spec(oracle, group, level, (*own, *implied), tuple(after), timeout, context, fresh, faults, caller)
+        for group, own in groups
+    ]
 
     def mark(function: Run) -> Run:
-        vars(function).setdefault("gpuvet_specs", []).insert(0, spec)
+        vars(function).setdefault("gpuvet_specs", [])[:0] = made
         return function
 
     return mark

@@ -16,14 +16,16 @@ from cuda.bindings import driver
 
 from gpuvet.guest_runner import linux, probe, program
 from gpuvet.guest_runner.api.door import Door
+from gpuvet.guest_runner.api.entry import Driver
+from gpuvet.guest_runner.api.status import Status
+from gpuvet.guest_runner.api.trace import Trace
 from gpuvet.guest_runner.device import Device
-from gpuvet.guest_runner.errors import CallFailed, NotSetUp, Skip, Wrong
+from gpuvet.guest_runner.errors import CallFailed, NotSetUp, PrintedElsewhere, Skip, Wrong
 from gpuvet.guest_runner.gpu import Gpu
 from gpuvet.guest_runner.kernels import Image
 from gpuvet.guest_runner.supervisor.ring import Ring
-from gpuvet.guest_runner.supervisor.wire import EVENT
+from gpuvet.guest_runner.supervisor.wire import AWAITED, EVENT, TRACED
 from gpuvet.oracles.data import Data
-from gpuvet.oracles.mismatch import Mismatch
 
 _OUTCOMES = {Skip: "skip", Wrong: "wrong", CallFailed: "error", NotSetUp: "broken"}
 _RING_FD = 3
@@ -49,23 +51,20 @@ class Worker:
             request = json.loads(line)
             if "setup" in request:
                 self._set_up(**request.pop("setup"))
-            self._device.door.used.clear()
             op = request.pop("op")
-            end: dict[str, Any]
             try:
-                mismatch = getattr(self, "_" + op)(**request)
-                end = {"outcome": "wrong", **dataclasses.asdict(mismatch)} if mismatch else {"outcome": "pass"}
+                end = getattr(self, "_" + op)(**request) or {"outcome": "pass"}
             except Exception as error:
                 end = _explain(error)
-            if end["outcome"] not in ("pass", "skip") and (why := getattr(self._backend, "explanation", "")):
+            if end["outcome"] not in ("pass", "skip") and (why := getattr(self._driver.backend, "explanation", "")):
                 end["details"].insert(0, why)
             linux.flush_output()
             if self._seam:
                 end["reached"], self._seam.reached = sorted(self._seam.reached), set()
-            self._tell(end={**end, "used": sorted(self._device.door.used)})
+            self._tell(end=end)
             if op == "finish":
                 break
-        self._device.door.ring.begin("exit(0)")  # the driver's exit handlers can hang or crash too
+        self._driver.ring.begin("exit(0)")  # the driver's exit handlers can hang or crash too
         linux.exit_like_c(0)
 
     def _say(self, line: str) -> None:
@@ -75,25 +74,26 @@ class Worker:
     def _tell(self, **event: Any) -> None:
         self._say(EVENT + json.dumps(event))
 
-    def _announce(self, call: str) -> None:
-        """Returns once the host has heard of the call."""
+    def _write_trace(self, line: str, wait: bool) -> None:
         with self._talking:
-            self._tell(calling=call)
-            self._requests.readline()
+            self._say((AWAITED if wait else TRACED) + line)
+            if wait:
+                self._requests.readline()
 
-    def _set_up(self, device: int | str, name: str, inject: str | None, trace: bool) -> None:
+    def _set_up(self, device: int | str, name: str, inject: str | None, trace: bool, version: int) -> None:
         linux.set_process_name(name)
         backend: Any = driver
         if device == "software":
             from gpuvet.guest_runner.software import SoftwareDriver
 
             backend = SoftwareDriver()
-        self._backend = backend
+        self._driver = Driver(backend, Ring(_RING_FD), version, Trace(self._write_trace) if trace else None)
         if inject:
-            from gpuvet.guest_runner.faults import inject as wrap
+            from gpuvet.guest_runner.faults import inject as plant
 
-            backend = self._seam = wrap(inject, backend, fired=functools.cache(lambda: self._tell(fired=True)))
-        self._device = Device(Door(backend, Ring(_RING_FD), self._announce if trace else None), device)
+            self._seam = plant(inject, backend, fired=functools.cache(lambda: self._tell(fired=True)))
+            self._driver.inject = self._seam.wrap
+        self._device = Device(Door(self._driver), device)
 
     def _probe(self, attributes: list[str]) -> None:
         probe.probe(self._device, lambda **facts: self._tell(facts=facts), attributes)
@@ -113,14 +113,18 @@ class Worker:
         function: tuple[str, int],
         params: program.Params,
         image: tuple[str, str],
+        parameter_names: dict[str, list[str]],
         memory: int | None,
         greedy: bool,
         canary: bool,
-    ) -> Mismatch | None:
+    ) -> dict[str, Any] | None:
+        """None if the case passed."""
+        self._driver.restart()
         run = getattr(_load(source[0], tuple(source[1]))[0], function[0])
         spec: program.Spec = run.gpuvet_specs[function[1]]
         self._faulted = spec.faults
         data, gpu = Data(seed, case), Gpu(self._device, _image(*image), self._say, memory, greedy)
+        gpu.image.parameter_names = parameter_names
         if self._seam:
             self._seam.ledger.image = gpu.image
         if spec.context:
@@ -136,10 +140,11 @@ class Worker:
                 line, mismatch = expected.observe(value)
                 self._say(line)
                 if mismatch:
-                    return mismatch
+                    blamed = {"call": value.call, "status": value} if isinstance(value, Status) else {}
+                    return {"outcome": "wrong", **dataclasses.asdict(mismatch), **blamed}
             if next(values, _NOTHING) is not _NOTHING:
                 self._say("RESULT unexpected bad=1")
-        except Skip:
+        except (Skip, PrintedElsewhere):
             gpu._close(spec.context)
             raise
         if not spec.faults:
@@ -148,11 +153,15 @@ class Worker:
 
 
 def _explain(error: Exception) -> dict[str, Any]:
+    if isinstance(error, PrintedElsewhere):
+        outcome = "skip" if error.may_be_remote else "wrong"
+        return {"outcome": outcome, "summary": str(error), "details": [], "unprinted": error.lines}
     ours = str(Path(__file__).parent)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
-    if outcome := _OUTCOMES.get(type(error)):
+    if outcome := _OUTCOMES.get(type(error), ""):
         places = [f"at {Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in frames[-2:]]
-        return {"outcome": outcome, "summary": str(error), "details": places}
+        blamed = {"call": error.call, "status": error.status} if isinstance(error, CallFailed) else {}
+        return {"outcome": outcome, "summary": str(error), "details": places, **blamed}
     trace = "".join(traceback.format_list(frames or traceback.extract_tb(error.__traceback__)))
     summary = f"the program raised {type(error).__name__}: {error}"
     return {"outcome": "broken", "summary": summary[:2000], "details": trace.splitlines()[-40:]}

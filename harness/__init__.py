@@ -4,21 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpuvet.guest_runner.buffers import Buffer
-    from gpuvet.guest_runner.errors import Skip
+    from gpuvet.guest_runner.buffers import Buffer, poisoned
+    from gpuvet.guest_runner.errors import CallFailed, Skip, Wrong
     from gpuvet.guest_runner.gpu import Gpu
+    from gpuvet.guest_runner.kernels import Kernel
     from gpuvet.guest_runner.program import program
     from gpuvet.oracles.data import Data
     from gpuvet.oracles.results import Expected
 
-__all__ = ["Buffer", "Data", "Expected", "Gpu", "Skip", "program"]
+__all__ = ["Buffer", "CallFailed", "Data", "Expected", "Gpu", "Kernel", "Skip", "Wrong", "poisoned", "program"]
 
 _HOMES = {
     "Buffer": "guest_runner.buffers",
+    "CallFailed": "guest_runner.errors",
     "Data": "oracles.data",
     "Expected": "oracles.results",
     "Gpu": "guest_runner.gpu",
+    "Kernel": "guest_runner.kernels",
     "Skip": "guest_runner.errors",
+    "Wrong": "guest_runner.errors",
+    "poisoned": "guest_runner.buffers",
     "program": "guest_runner.program",
 }
 

@@ -50,7 +50,9 @@ class Target(Table, kw_only=True):
     env: dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], Text] = {}
     interpreter: Path | None = None
     wheels: Path | None = None
+    shared: bool = False
     kernel_log: bool = True
+    printf_log: Path | None = None
     follow: list[Path] = []
     collectors: list[Collector] = []
     recover: Word | None = None
@@ -110,6 +112,7 @@ class Executable(Table):
     expected: Path | None = None
     skip_code: Annotated[int, Meta(ge=1, le=255)] = 77
     timeout: Seconds = 60
+    faults: bool = False
     level: Literal["smoke", "standard", "full"] = "standard"
 
 
@@ -161,14 +164,16 @@ def load(path: Path | None) -> Config:
     for name, table in top.targets.items():
         kind = str(table.pop("kind", "")).lower()
         if kind not in KINDS:
-            raise UserError(f"{path}: [targets.{name}] needs a kind, one of: {', '.join(KINDS)}")
+            found = f"; not {kind[:50]!r}" if kind else ""
+            raise UserError(f"{path}: [targets.{name}] needs a kind, one of: {', '.join(KINDS)}{found}")
         if kind == "qemu":
             table.setdefault("cwd", ".")
         target = config.targets[name] = _convert(table, KINDS[kind], path, f"[targets.{name}]")
         here = f"cd {shlex.quote(str(config.path.parent))} || exit\n"
         target.recover = target.recover and here + target.recover
         for collector in target.collectors:
-            collector.command = here * (collector.on == "host") + collector.command
+            if collector.on == "host":
+                collector.command = here + collector.command
         if name == "local" and target.device == "software":
             raise UserError(f'{path}: [targets.local] cannot have device = "software"; give that target another name')
     for name, table in top.executables.items():

@@ -35,6 +35,7 @@ class Facts(Struct, omit_defaults=True):
     numpy: str = ""
     bindings: str = ""
     kernel: str = ""
+    cpu: str = ""
     kernel_log: str = ""  # "checked", or why not
 
     @property
@@ -73,7 +74,14 @@ class Result(Struct, omit_defaults=True):
     seed: int = 0
     summary: str = ""
     details: list[str] = []
-    calls: list[str] = []
+    calls: list[str] = []  # the last few
+    failed_call: str = ""  # the one that returned an error, gave the wrong status, or never returned
+    failed_function: str = ""
+    failed_status: str = ""  # a status's name, or "missing". Empty if the call never returned
+    failed_check: str = ""  # the name and labels of the first RESULT line that was wrong, or was never reached
+    failed_step: int = 0  # in a fuzz sequence
+    functions: list[str] = []  # of the driver, that the case called
+    trace: str = ""  # with --trace-calls, a file in the run's folder
     logs: dict[str, str] = {}  # by title: output, the kernel's log, collectors, followed files
     notes: list[str] = []
     lines: list[str] = []

@@ -81,7 +81,7 @@ def read_expected(lines: Sequence[str]) -> list[Frame]:
             if opened or not seen:
                 wanted = f"'RESULT name key=value ...' or {wanted}"
             raise Malformed(f"line {number}: expected {wanted}, found {text[:80]!r}")
-        elif confesses(line):
+        elif counts_wrong_values(line):
             raise Malformed(f"line {number}: an expected line must have bad=0, found {text[:80]!r}")
     frames = read_log(lines)
     if opened:
@@ -95,7 +95,7 @@ def read_expected(lines: Sequence[str]) -> list[Frame]:
     return frames
 
 
-def confesses(line: str) -> bool:
+def counts_wrong_values(line: str) -> bool:
     """Whether the program's own count on this line is anything but zero."""
     return any(word.startswith("bad=") and word != "bad=0" for word in line.split())
 

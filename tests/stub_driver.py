@@ -23,7 +23,7 @@ static int count(int *n) { *n = 2; return 0; }
 static int get(int *device, int index) { *device = index; return 0; }
 static int name(char *text, int size, int device) { snprintf(text, size, "%s %d", NAME, device); return 0; }
 static int total(size_t *bytes, int device) { *bytes = 1 << 30; return 0; }
-static int attribute(int *value, int which, int device) { *value = which == 75 ? MAJOR : 0; return 0; }
+static int attribute(int *value, int which, int device) { ATTRIBUTE; *value = which == 75 ? MAJOR : 0; return 0; }
 static int uuid(char *bytes, int device) { memset(bytes, 0x11 * (device + 1), 16); return 0; }
 static int context(void **handle) { *handle = (void *)16; return 0; }
 static int nothing(void) { return 0; }
@@ -43,12 +43,13 @@ int cuGetProcAddress_v2(const char *symbol, void **function, int v, unsigned lon
     return 0;
 }
 int cuDriverGetVersion(int *v) { return version(v); }
+EXTRA
 """
 
 
 def build(folder, name="Stub", **macros):
     folder.mkdir(parents=True, exist_ok=True)
-    macros = {"INIT": "", "RELEASE": "", "UNLOAD": "", "NAME": f'"{name}"'} | macros
+    macros = {"INIT": "", "ATTRIBUTE": "", "EXTRA": "", "RELEASE": "", "UNLOAD": "", "NAME": f'"{name}"'} | macros
     defines = [f"-D{key}={value}" for key, value in macros.items()]
     library = folder / "libcuda.so.1"
     compiler = [need("cc", "apt-get install gcc"), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]

@@ -62,6 +62,15 @@ def test_imports_between_the_rooms_of_the_harness_point_one_way():
         assert {rest[0] for top, *rest in imports(path) if top == "gpuvet" and rest} & set(ROOMS) <= allowed, path
 
 
+def test_an_area_of_programs_imports_only_itself_support_and_the_public_api():
+    for path in (ROOT / "programs").glob("*/*.py"):
+        for top, *rest in imports(path):
+            if top == "gpuvet" and rest[0] == "programs":
+                assert rest[1] in (path.parent.name, "support"), path
+            elif top == "gpuvet" and path.parent.name != "support":
+                assert rest[0] in ("oracles", *gpuvet.__all__), path
+
+
 def test_the_supervisor_needs_only_the_standard_library():
     for path in (ROOT / "guest_runner/supervisor").glob("*.py"):
         assert {name[0] for name in imports(path)} <= sys.stdlib_module_names, path

@@ -1,146 +1,125 @@
-"""The one way to the driver. It records each call before making it, and checks the status after."""
+"""The one way to the driver, by whatever route: it finds each function, and skips one that is too new."""
 
 import ctypes
-import enum
-import re
+import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from cuda.bindings import driver
 
-from gpuvet.guest_runner.buffers import Buffer
+from gpuvet.guest_runner.api import table
+from gpuvet.guest_runner.api.describe import Describer
+from gpuvet.guest_runner.api.entry import LIBCUDA, Driver, Entry, Function, addresses
+from gpuvet.guest_runner.api.routes import FINDERS, UNWRITTEN, Pointer, Route
+from gpuvet.guest_runner.api.status import Status
 from gpuvet.guest_runner.errors import CallFailed, Skip
-from gpuvet.guest_runner.supervisor.ring import RAISED, Ring
+from gpuvet.guest_runner.supervisor.ring import RAISED
 
-LIBCUDA = "libcuda.so.1"
-_HANDLES = {driver.CUstream, driver.CUevent, driver.CUfunction, driver.CUcontext}
-_ERROR_NAMES = {int(code): code.name for code in driver.CUresult}
+_LEGACY_FLAG, _PER_THREAD_FLAG = 1, 2  # of cuGetProcAddress
 
-
-def error_name(status: int) -> str:
-    # Not cuGetErrorName: that is a call to the driver under test.
-    return _ERROR_NAMES.get(status, f"CUDA_ERROR_{status}")
+Found = tuple[str, str, table.Abi | None, Function]  # its name in cuda.h, the name to show, its version, itself
 
 
 class Door:
-    """Behind it stands anything shaped like cuda.bindings.driver: that module, the software device, or a fault."""
+    def __init__(self, shared: Driver, route: Route = Route()) -> None:  # noqa: B008
+        self.driver, self.route = shared, route
+        self.entry = functools.cache(self._entry)
+        self.cu = Functions(lambda name: self.entry(name).checked)  # the outputs; an error ends the case
+        self.code = Functions(lambda name: self.entry(name).status)  # the status's name
 
-    def __init__(self, backend: Any, ring: Ring, announce: Callable[[str], None] | None = None) -> None:
-        self.backend = backend
-        self.ring = ring
-        self.announce = announce
-        self.used: set[str] = set()
-        self._functions: dict[str, Callable[..., Any]] = {}
+    def attempt(self, name: str, *args: Any) -> tuple[Status, list[Any]]:
+        return self.entry(name).attempt(*args)
 
-    def call(self, name: str, args: tuple[Any, ...], label: str = "", allowed: int | None = None) -> tuple[int, Any]:
-        """Like enter(), but buffers and arrays go in as their addresses, and by default any status will do."""
-        args = tuple([a.ptr if type(a) is Buffer else a.ctypes.data if type(a) is np.ndarray else a for a in args])
-        status, outputs = self.enter(name, args, _describe(name, args, label), allowed)
-        return status, outputs and [int(out) if type(out) is driver.CUdeviceptr else out for out in outputs]
-
-    def checked(self, name: str, args: tuple[Any, ...], label: str = "") -> Any:
-        """The call's output: None, a value, or a tuple of them."""
-        outputs = self.call(name, args, label, 0)[1]
-        return None if not outputs else outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    def prepare(self, name: str, args: tuple[Any, ...], allowed: int = 0) -> Callable[[], int]:
+    def prepare(self, name: str, *args: Any, allowed: int | None = 0) -> Callable[[], int]:
         """A call to make many times, described only once. It gives its status."""
-        self._find(name)  # now, since finding it may take a call of its own
-        text = _describe(name, args, "")
-        return lambda: self.enter(name, args, text, allowed)[0]
-
-    def enter(self, name: str, args: tuple[Any, ...], text: str, allowed: int | None = 0) -> tuple[int, list[Any]]:
-        """Makes the call, recorded as `text`. Gives its status, which must be 0 or `allowed`, and its outputs."""
-        function = self._functions.get(name) or self._find(name)
-        self.used.add(name)
-        slot = self._begin(text)
-        status = RAISED
-        try:
-            code, *outputs = function(*args)
-            status = int(code)
-        except RuntimeError as error:
-            # How the bindings say that the library lacks this function, or cuGetProcAddress itself.
-            if not re.search(r"not found|Failed to get|Failed to dlopen", str(error)):
-                raise
-            raise CallFailed(f"{name} is missing from {LIBCUDA}: {error}") from None
-        except ValueError as error:
-            # The bindings look a status up in their enum, and a driver can return any number.
-            if not (unknown := re.search(r"(-?\d+) is not a valid .*CUresult", str(error))):
-                if re.search(r"\d+ is not a valid ", str(error)):  # an output that is an enum, too
-                    raise CallFailed(f"{name} gave nonsense: {error}") from None
-                raise
-            status, outputs = int(unknown[1]), []
-        finally:
-            self.ring.end(slot, status if -(1 << 31) <= status < 1 << 31 else RAISED)
-        if status and allowed not in (None, status):
-            raise CallFailed(f"{text} returned {error_name(status)} ({status})")
-        return status, outputs
+        entry, args = self.entry(name), addresses(args)
+        text = entry.describer.text(args)
+        return lambda: int(entry.enter(args, text, allowed)[0])
 
     def recorded(self, text: str, action: Callable[[], Any]) -> Any:
-        """For the rare step that enters the driver some other way, such as dlopen or a ctypes call."""
-        slot = self._begin(text)
-        status = RAISED
+        """For a step that runs the driver's code and is no call of its API, such as dlopen."""
+        ring, trace = self.driver.ring, self.driver.trace
+        slot, status = ring.begin(text), RAISED
+        number = trace.called(step=text) if trace else 0
         try:
-            result = action()
-            status = 0
-            return result
+            result, status = action(), 0
         finally:
-            self.ring.end(slot, status)
+            ring.end(slot, status)
+        if trace:
+            trace.returned(number, 0)
+        return result
 
-    def load_library(self) -> ctypes.CDLL:
+    @functools.cached_property
+    def library(self) -> ctypes.CDLL:
         return self.recorded(f"dlopen({LIBCUDA})", lambda: ctypes.CDLL(LIBCUDA))
 
-    def _begin(self, text: str) -> int:
-        slot = self.ring.begin(text)
-        if self.announce:
-            self.announce(text)
-        return slot
+    def _entry(self, name: str) -> Entry:
+        shared, by = self.driver, self.route.by
+        spelled, title, abi, function = self._bound(name) if by == "bindings" else self._pointed(name)
+        describer = Describer(title, abi, shared.readers, "" if by == "bindings" else by)
+        return Entry(
+            shared, spelled, by, shared.inject(spelled, abi, function) if shared.inject else function, describer
+        )
 
-    def _find(self, name: str) -> Callable[..., Any]:
-        if function := getattr(self.backend, name, None):
-            return self._functions.setdefault(name, function)
-        if hasattr(driver, name):
+    def _bound(self, name: str) -> Found:
+        known = table.function(name)
+        if not hasattr(driver, name):
+            if not (table.declared(name) and driver.CUDA_VERSION < table.CUDA_VERSION):
+                raise AttributeError(f"cuda.bindings.driver has no function {name}")
+            # The headers date a few functions earlier than they were declared.
+            needed = table.since(name) if table.since(name) > driver.CUDA_VERSION else table.CUDA_VERSION
+            raise Skip(f"{name} needs cuda-bindings for CUDA {table.cuda(needed)}")
+        if not (function := getattr(self.driver.backend, name, None)):
             raise Skip(f"the software device lacks {name}")
-        raise AttributeError(f"cuda.bindings.driver has no function {name}")
+        self._require(name, table.since(name))
+        # The bindings for CUDA 12 give some names to an older version, with other parameters.
+        abis = [table.declared(name), *(known.abis[::-1] if known else ())]
+        count = getattr(driver, name).__code__.co_argcount
+        return name, name, next((abi for abi in abis if abi and len(abi.inputs) == count), None), function
+
+    def _pointed(self, name: str) -> Found:
+        route, abi = self.route, self.route.abi(name)
+        if self.driver.backend is not driver:
+            raise Skip(f"the software device lacks {route.by}")
+        symbol, since = route.symbol(abi)
+        self._require(symbol, version := max(since, route.version or 0))
+        if route.by == "dlsym":
+            address = ctypes.cast(getattr(self.library, symbol, 0), ctypes.c_void_p).value
+        else:
+            flags = _PER_THREAD_FLAG if route.per_thread else _LEGACY_FLAG
+            asked = (abi.function.encode(), version if name == abi.function else since, flags)
+            found = self._finder.cu.cuGetProcAddress(*asked)
+            address = found[0] if isinstance(found, tuple) else found
+        if not address or address == UNWRITTEN:
+            raise CallFailed(
+                f"{symbol} is missing from {LIBCUDA}: {route.by} does not find it", f"{symbol}()", "missing"
+            )
+        return table.spelled(abi), symbol, abi, Pointer(abi, address, route.null)
+
+    @functools.cached_property
+    def _finder(self) -> "Door":
+        return Door(self.driver, Route("dlsym", FINDERS[self.route.by]))
+
+    def _require(self, name: str, version: int) -> None:
+        if 0 < self.driver.version < version:
+            newer = "newer than " if version > table.CUDA_VERSION else ""
+            needed, there = table.cuda(min(version, table.CUDA_VERSION)), table.cuda(self.driver.version)
+            raise Skip(f"{name} needs a driver for CUDA {newer}{needed}, and this one is for {there}")
 
 
-class Calls:
-    """Turns `calls.cuName(*args)` into `through("cuName", args)`."""
+class Functions:
+    """`functions.cuName(*args)` calls `find("cuName")(*args)`. It is found when first called, not when first named."""
 
-    def __init__(self, through: Callable[[str, tuple[Any, ...]], Any]) -> None:
-        self._through = through
+    def __init__(self, find: Callable[[str], Function]) -> None:
+        self._find = find
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        through = self._through
+    def __getattr__(self, name: str) -> Function:
+        found: Function | None = None
 
         def call(*args: Any) -> Any:
-            return through(name, args)
+            nonlocal found
+            if found is None:
+                setattr(self, name, found := self._find(name))
+            return found(*args)
 
-        setattr(self, name, call)
         return call
-
-
-def _describe(name: str, args: tuple[Any, ...], label: str) -> str:
-    shown = [(f"{a}" if a < 1 << 36 else hex(a)) if type(a) is int else _show(a) for a in args]
-    return f"{name}{label}({', '.join(shown)})"
-
-
-def _show(value: Any) -> str:
-    if type(value) in _HANDLES:  # first, because nearly every call has one
-        return hex(int(value))
-    if isinstance(value, Buffer):
-        return hex(value.ptr)
-    if isinstance(value, np.ndarray):
-        return hex(value.ctypes.data)
-    if isinstance(value, bytes):
-        return repr(value) if len(value) < 60 else f"<{len(value)} bytes>"
-    if isinstance(value, enum.Enum) or hasattr(type(value), "__members__"):
-        return value.name
-    if value is None or isinstance(value, (bool, float, str, np.generic)):
-        return str(value)
-    if hasattr(value, "__int__"):
-        return hex(int(value))
-    if isinstance(value, (driver.CUDA_MEMCPY2D, driver.CUDA_MEMCPY3D)):
-        return f"<{value.WidthInBytes} bytes x {value.Height} rows, pitch {value.srcPitch} to {value.dstPitch}>"
-    return f"<{type(value).__name__}>"

@@ -26,7 +26,7 @@ SURVEY = "(survey)"  # in place of a fault's name: change nothing, and note whic
 
 
 def inject(name: str, backend: Any, fired: Callable[[], None]) -> Seam:
-    """`backend` with one fault in it. `fired` is called each time that the fault changes what a call does."""
+    """One fault, to wrap functions in. `fired` is called each time that the fault changes what a call does."""
     if name == SURVEY:
         return Seam(backend, FAULTS.values(), None)
     return Seam(backend, [FAULTS[name]], fired)

@@ -3,8 +3,8 @@
 import ctypes
 from typing import Any
 
+from ..api.values import number
 from .fault import GIB, KIB, MIB, Call, Reply, altered, fault
-from .ledger import number
 
 
 @fault("cuMemcpyHtoD")

@@ -6,9 +6,9 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from ..api.values import number
 from ..linux import captured_output
 from .fault import KIB, Call, Reply, altered, fault
-from .ledger import number
 
 
 def _mistranslate(call: Call, code: Any, instruction: bytes, wrong: bytes) -> Reply | None:

@@ -7,18 +7,12 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from ..api import table
 from .ledger import Ledger
 
 Reply = tuple[Any, ...]  # a status, then the outputs
 SUCCESS = driver.CUresult.CUDA_SUCCESS
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
-_STRUCT_BYTES = {
-    "CUDA_MEMCPY2D": 128,
-    "CUDA_MEMCPY3D": 200,
-    "CUDA_MEMSET_NODE_PARAMS": 40,
-    "CUDA_TEXTURE_DESC": 104,
-    "CUmemAccessDesc": 12,
-}
 
 
 class WouldFire(Exception):
@@ -29,13 +23,20 @@ class Call:
     """One call in flight. Until a fault fires or tampers, all that it can do is to make the call unchanged."""
 
     def __init__(
-        self, name: str, args: tuple[Any, ...], backend: Any, ledger: Ledger, fired: Callable[[], None] | None
+        self,
+        name: str,
+        args: tuple[Any, ...],
+        real: Callable[..., Reply],
+        backend: Any,
+        ledger: Ledger,
+        fired: Callable[[], None] | None,
     ) -> None:
         self.name = name
         self.ledger = ledger
         self.n = 0  # how many calls this fault has seen in this process, this one included
         self.state: dict[Any, Any] = {}  # the fault's own, kept from call to call
         self._args = args
+        self._real = real  # by the route that the call came
         self._backend = backend
         self._fired = fired
         self._reply: Reply | None = None
@@ -43,7 +44,7 @@ class Call:
     def reply(self) -> Reply:
         """Makes the call unchanged, once."""
         if self._reply is None:
-            self._reply = getattr(self._backend, self.name)(*self._args)
+            self._reply = self._real(*self._args)
         return self._reply
 
     def tamper(self) -> Any:
@@ -64,7 +65,8 @@ class Call:
 
     def instead(self, *args: Any) -> Reply:
         """Makes the call with other arguments."""
-        return getattr(self.fire(), self.name)(*args)
+        self.fire()
+        return self._real(*args)
 
     def succeed(self, *outputs: Any) -> Reply:
         self.fire()
@@ -118,8 +120,7 @@ def status(code: str) -> Any:
 def altered(struct: Any, **fields: Any) -> Any:
     """A copy of a struct of the bindings with some fields changed: the caller's own must stay as it was."""
     made = type(struct)()
-    size = next(size for name, size in _STRUCT_BYTES.items() if isinstance(struct, getattr(driver, name)))
-    ctypes.memmove(made.getPtr(), struct.getPtr(), size)
+    ctypes.memmove(made.getPtr(), struct.getPtr(), table.type_of(struct).size)
     for name, value in fields.items():
         setattr(made, name, value)
     return made

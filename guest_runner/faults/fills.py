@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ..api.values import number
 from .fault import GIB, Call, Reply, fault
-from .ledger import number
 
 
 @fault("cuMemsetD16Async")

@@ -5,8 +5,8 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from ..api.values import number
 from .fault import MIB, Call, Reply, altered, fault
-from .ledger import number
 
 
 @fault("cuGraphLaunch", needs="graphs", history=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from ..api.values import number
 from .fault import KIB, Call, Reply, fault
-from .ledger import number
 
 # cuLaunchKernel's arguments, by position.
 FUNCTION, GRID_X, GRID_Y, GRID_Z, BLOCK_X, BLOCK_Y, BLOCK_Z, SHARED, STREAM, PARAMETERS, EXTRA = range(11)

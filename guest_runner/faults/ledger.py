@@ -1,11 +1,9 @@
 """What a driver knows of the memory, streams and events that it handed out, so that a fault can pick one variant."""
 
 import bisect
-import ctypes
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from ..api.values import number
 from ..kernels import Image
 
 _KINDS = {
@@ -27,13 +25,6 @@ class Block(NamedTuple):
     kind: str
     base: int
     size: int
-
-
-def number(value: Any) -> int:
-    """A handle or a pointer, in any form that the bindings take."""
-    if isinstance(value, (bytes, bytearray, memoryview, ctypes.Array)):
-        return np.frombuffer(memoryview(value), np.uint8).ctypes.data
-    return int(getattr(value, "value", value) or 0)
 
 
 class Ledger:

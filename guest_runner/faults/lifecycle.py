@@ -3,8 +3,8 @@
 import threading
 from typing import Any
 
+from ..api.values import number
 from .fault import Call, Reply, fault
-from .ledger import number
 
 _MOST_LEAKED_CONTEXTS = 12
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from ..api.values import number
 from .fault import GIB, KIB, MIB, Call, Reply, altered, fault
 from .launches import STREAM
-from .ledger import number
 
 _MOST_LEAKED = 4 * GIB
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from ..api.values import number
 from .fault import SUCCESS, Call, Reply, fault
-from .ledger import number
 
 
 @fault("cuModuleLoadData cuModuleUnload", history=True)

@@ -4,8 +4,8 @@ import ctypes
 import threading
 from typing import Any
 
+from ..api.values import number
 from .fault import Call, Reply, fault
-from .ledger import number
 
 NON_BLOCKING = 1
 BLOCKING_SYNC, DISABLE_TIMING = 1, 2

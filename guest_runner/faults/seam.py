@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ..api import table
 from .fault import Call, Fault, Reply, WouldFire
 from .ledger import WATCHED, Ledger
 
@@ -18,7 +19,7 @@ class _Planted:
 
 
 class Seam:
-    """Shaped like its backend: a call that the backend lacks is lacking here too.
+    """Puts faults in the functions of every route. `backend` is the sound driver, for a fault's own calls.
 
     Without `fired` it is a survey: every call is made unchanged, and `reached` gathers the faults that would fire.
     """
@@ -30,14 +31,15 @@ class Seam:
         self._planted = [_Planted(fault) for fault in faults if not fault.native]
         self._fired = fired
 
-    def __getattr__(self, name: str) -> Any:
-        real = getattr(self._backend, name)
+    def wrap(self, name: str, abi: table.Abi | None, real: Callable[..., Reply]) -> Callable[..., Reply]:
         concerned = [planted for planted in self._planted if name in planted.fault.calls]
-        if not concerned and name not in WATCHED:
+        # A fault is written for one signature, and an older version of its function may have another.
+        declared = table.declared(name)
+        if (not concerned and name not in WATCHED) or (abi and declared and len(abi.inputs) != len(declared.inputs)):
             return real
 
         def wrapped(*args: Any) -> Reply:
-            call, reply = Call(name, args, self._backend, self.ledger, self._fired), None
+            call, reply = Call(name, args, real, self._backend, self.ledger, self._fired), None
             for planted in concerned:
                 call.n, call.state = next(planted.count), planted.state
                 try:
@@ -50,5 +52,4 @@ class Seam:
                 self.ledger.note(name, args, reply)
             return reply
 
-        setattr(self, name, wrapped)
         return wrapped

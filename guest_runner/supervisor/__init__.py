@@ -3,4 +3,5 @@
 The host sends these modules down the pipe at each connection, so they import only each other, relatively.
 """
 
-MODULES = ("wire", "ring", "store", "kernel_log", "postmortem", "aside", "child", "main")  # each after its imports
+# Each after its imports.
+MODULES = ("wire", "ring", "store", "kernel_log", "postmortem", "aside", "bad_counts", "child", "main")

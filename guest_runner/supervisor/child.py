@@ -7,16 +7,20 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from . import ring, wire
+from .bad_counts import BadCounts
 
-_WANTED = re.compile(rb"RESULT|METRIC|" + wire.EVENT.encode())
-_ANNOUNCED = wire.EVENT.encode() + b'{"calling"'  # the host keeps none of these, and paces them
+_WANTED = re.compile(f"RESULT|METRIC|{wire.EVENT}|{wire.TRACED}|{wire.AWAITED}".encode())
+_TRACE = (wire.TRACED.encode(), wire.AWAITED.encode())  # the host keeps none of these in memory, and paces them
 _MAX_LINE = 1 << 20
 _MAX_FORWARDED = 2 << 20  # of RESULT, METRIC and event lines in one case
 _PIPE_READS = 17  # enough to empty a full pipe, and an end for a process that never stops writing
 
 
 class Child:
-    """Standard output is searched for our lines; the rest of it and standard error are clipped."""
+    """Standard output is searched for our lines; the rest of it and standard error are clipped.
+
+    Both are searched whole for a count of wrong values, so that clipping cannot hide one.
+    """
 
     def __init__(self, number: int, send: Callable[[wire.Message, bytes], None]) -> None:
         self.number = number
@@ -28,7 +32,8 @@ class Child:
         self.far_ends = [stdin, stdout, stderr, ring.create()]
         self.open = {self.stdout, self.stderr}
         self._ring = ring.Ring(self.far_ends[3])
-        self._told: list[ring.Call] = []
+        self._told: list[ring.Slot] = []
+        self._counts = {self.stdout: BadCounts(), self.stderr: BadCounts()}
         self._output = wire.Clip()
         self._partial = b""
         self._lines: list[str] = []
@@ -39,7 +44,7 @@ class Child:
 
     def write(self, data: bytes) -> None:
         """May block for as long as the process does not read."""
-        if len(data) > 1:  # a new request, not the answer to an announced call
+        if len(data) > 1:  # a new request, not the go-ahead for a traced call
             self._forwarded = 0
         with self._writing, suppress(OSError):
             while data and self._stdin >= 0:
@@ -63,6 +68,7 @@ class Child:
                 if not data:
                     self.open.discard(fd)
                     break
+                self._counts[fd].feed(data)
                 if fd == self.stdout:
                     self._sift(data)
                 else:
@@ -75,6 +81,7 @@ class Child:
         output, dropped = self._output.take()
         if self._lines or output or extra or calls != self._told:
             news = {"op": "news", "child": self.number, "dropped": dropped, "calls": calls}
+            news |= {"functions": self._ring.functions(), "step": self._ring.step(), "bad": self._take_bad_count()}
             flooded = self._forwarded > _MAX_FORWARDED
             self._send(
                 {**news, "pid": self.pid, "length": len(output), "flooded": flooded, **extra},
@@ -86,11 +93,19 @@ class Child:
         self.drain()
         if self._partial:
             self._sift(b"\n")
+        for counts in self._counts.values():
+            counts.feed(b"\n")
         self.report(status=status)
         os.close(self.stdout)
         os.close(self.stderr)
         # In a thread, because a process that inherited the pipe may be holding up a write.
         threading.Thread(target=self.close_input, daemon=True).start()
+
+    def _take_bad_count(self) -> str:
+        found = ""
+        for counts in self._counts.values():
+            found, counts.found = found or counts.found, ""
+        return found
 
     def _take_lines(self) -> bytes:
         lines, self._lines = self._lines, []
@@ -107,6 +122,6 @@ class Child:
         for line in whole.splitlines(keepends=True):
             if _WANTED.search(line) and self._forwarded <= _MAX_FORWARDED:
                 self._lines.append(line.rstrip(b"\n").decode("latin-1") + "\n")
-                self._forwarded += 0 if line.startswith(_ANNOUNCED) else len(line)
+                self._forwarded += 0 if line.startswith(_TRACE) else len(line)
             else:
                 self._output.add(line)

@@ -7,6 +7,8 @@ Message = dict[str, Any]
 
 GREETING = b"gpuvet-supervisor-ready\n"  # whatever comes before it is a login script's noise
 EVENT = "GPUVET "  # starts a worker's lines to the host, other than RESULT and METRIC
+TRACED = "GPUVET-TRACE "  # starts a line of a trace
+AWAITED = "GPUVET-CALL "  # and one after which the worker waits for the host
 CANNOT_START = "gpuvet: cannot start "
 HOST_SILENT = "the host has gone silent"
 MAX_FRAME = 4 << 20

@@ -142,7 +142,7 @@ class Campaign:
     def _report(self, result: Result, finding: Finding, path: Path) -> None:
         steps, calls = finding.steps, count_calls(finding.steps)
         rate = f"failed in {finding.failures} of {finding.replays} replays" if finding.replays else "was not replayed"
-        rounds = f", with a loop of {loop(steps)[2]:,} rounds" * (loop(steps)[2] > 1)
+        rounds = f", with a loop of {loop(steps)[2]:,} rounds" if loop(steps)[2] > 1 else ""
         about = [text.headline(finding.result), f"{calls:,} driver calls{rounds}; it {rate}"]
         origin = [f"found on {self._runner.facts.gpu} with seed {self._seed}", *text.labels(self._writer.run)]
         write_text(path, saved.text(steps, about + origin))
@@ -165,4 +165,6 @@ class Campaign:
         scale = f"{settings.timeout_scale:g}" if settings.timeout_scale != 1 else None
         valued = {"target": self._runner.name, "config": settings.config, "inject": settings.inject}
         words = [f"--{name}={value}" for name, value in (valued | {"timeout-scale": scale}).items() if value]
-        return shlex.join(["gpuvet", "fuzz", *words, *["--keep-open"] * settings.keep_open, last])
+        if settings.keep_open:
+            words.append("--keep-open")
+        return shlex.join(["gpuvet", "fuzz", *words, last])

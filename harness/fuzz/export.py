@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from gpuvet.oracles.fuzz.model import Model
-from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, Call, Step, description, grid, loop, unrolled
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, Form, Step, grid, loop, sides, unrolled
 from gpuvet.suite.sequences import KERNELS
 from gpuvet.toolchain.nvrtc import nvrtc
 
@@ -98,59 +98,59 @@ class _Body:
         stream = [_stream(step)] * ("stream" in CALLS[step.call].fields)
         return f"CU({step.call}({', '.join(map(str, [*args, *stream]))}));"
 
-    def _allocate(self, step: Step, call: Call) -> str:
+    def _allocate(self, step: Step, call: Form) -> str:
         new, self._made[step.dst] = self._new("b", step.dst), step
         if step.call == "malloc":
             return f"b{step.dst} = new_pages({step.size});"
         if step.call == "cuMemAllocPitch":
             return self._cu(step, new, "&(size_t){0}", step.size, step.rows, 4)
+        flags = [step.value] if call.flags else []
         if call.memory == "pinned":
             self._variables["host"] = "void *"
-            return f"{self._cu(step, '&host', step.size, *[step.value] * bool(call.flags))}\n{new[1:]} = (size_t)host;"
-        return self._cu(step, new, step.size, *[step.value] * bool(call.flags))
+            return f"{self._cu(step, '&host', step.size, *flags)}\n{new[1:]} = (size_t)host;"
+        return self._cu(step, new, step.size, *flags)
 
-    def _lock(self, step: Step, call: Call) -> str:
+    def _lock(self, step: Step, call: Form) -> str:
         more = (self._made[step.dst].size, 0) if call.memory == "registered" else ()
         return self._cu(step, f"HOST(b{step.dst})", *more)
 
-    def _free(self, step: Step, call: Call) -> str:
+    def _free(self, step: Step, call: Form) -> str:
         if step.call == "free":
             return f"munmap(HOST(b{step.dst}), {self._made[step.dst].size});"
         return self._cu(step, f"HOST(b{step.dst})" if call.dst <= HOST else f"b{step.dst}")
 
-    def _write(self, step: Step, call: Call) -> str:
+    def _write(self, step: Step, call: Form) -> str:
         return f"write_pattern(HOST({_at(step.dst, step.dst_at)}), {step.size}, {step.value});"
 
-    def _check(self, step: Step, call: Call) -> str:
+    def _check(self, step: Step, call: Form) -> str:
         expected = self._expected[-1]
         rows = ['"\\x' + expected[at : at + 24].hex(" ").replace(" ", "\\x") + '"' for at in range(0, step.size, 24)]
         return f"CHECK({_at(step.src, step.src_at)}, {step.size}, " + "\n      ".join(rows) + ");"
 
-    def _copy(self, step: Step, call: Call) -> str:
+    def _copy(self, step: Step, call: Form) -> str:
         if "rows" not in call.fields:
             dst, src = _at(step.dst, step.dst_at), _at(step.src, step.src_at)
             dst, src = (f"HOST({at})" if kinds == HOST else at for at, kinds in ((dst, call.dst), (src, call.src)))
             return self._cu(step, dst, src, step.size)
-        to_host, from_host = (CALLS[self._made[number].call].memory in HOST for number in (step.dst, step.src))
-        members: dict[str, object] = {}
-        for member, value in description(step, (to_host, from_host)).items():
-            side, what = member[:3], member[3:]
-            if what in ("Host", "Device"):
-                address = _at(getattr(step, side), value)
-                members[f"{side}MemoryType"] = f"CU_MEMORYTYPE_{what.upper()}"
-                members[member] = f"HOST({address})" if what == "Host" else address
-            elif value:
-                members[member] = value
-        listed = "".join(f"\n    .{member} = {value}," for member, value in members.items())
+        members: dict[str, object] = {"WidthInBytes": step.size, "Height": step.rows}
+        members["Depth"] = step.depth if "depth" in call.fields else 0
+        for side, (at, *rest) in zip(("dst", "src"), sides(step), strict=True):
+            number = getattr(step, side)
+            if CALLS[self._made[number].call].memory in HOST:
+                members |= {f"{side}MemoryType": "CU_MEMORYTYPE_HOST", f"{side}Host": f"HOST({_at(number, at)})"}
+            else:
+                members |= {f"{side}MemoryType": "CU_MEMORYTYPE_DEVICE", f"{side}Device": _at(number, at)}
+            members |= zip((f"{side}Pitch", f"{side}Height", f"{side}XInBytes", f"{side}Y"), rest, strict=True)
+        listed = "".join(f"\n    .{member} = {value}," for member, value in members.items() if value)
         return self._cu(step, f"&(CUDA_MEMCPY{3 if 'depth' in call.fields else 2}D){{{listed}\n}}")
 
-    def _fill(self, step: Step, call: Call) -> str:
+    def _fill(self, step: Step, call: Form) -> str:
         dst, value, count = _at(step.dst, step.dst_at), hex(step.value), step.size // call.unit
         if "rows" in call.fields:
             return self._cu(step, dst, step.dst_pitch, value, count, step.rows)
         return self._cu(step, dst, value, count)
 
-    def _launch(self, step: Step, call: Call) -> str:
+    def _launch(self, step: Step, call: Form) -> str:
         src = _at(step.src, step.src_at) if call.src else 0
         args = (
             f"{'TABLE_' * (step.call == 'spell')}ARGS({_at(step.dst, step.dst_at)}, {src}, {step.size}, {step.value})"
@@ -160,36 +160,36 @@ class _Body:
         function = "launch_from_new_thread" if step.thread else "cuLaunchKernel"
         return f"CU({function}({step.call}, {shape}, {shared}, {_stream(step)}, {args}, NULL));"
 
-    def _stall(self, step: Step, call: Call) -> str:
+    def _stall(self, step: Step, call: Form) -> str:
         return f"CU(cuLaunchKernel(gpuvet_stall, 1, 1, 1, 1, 1, 1, 0, {_stream(step)}, STALL_ARGS, NULL));"
 
-    def _create(self, step: Step, call: Call) -> str:
+    def _create(self, step: Step, call: Form) -> str:
         new = self._new("e", step.event) if "event" in call.fields else self._new("s", step.stream)
         return f"CU({step.call}({new}, {step.value}));"
 
-    def _destroy(self, step: Step, call: Call) -> str:
+    def _destroy(self, step: Step, call: Form) -> str:
         return self._cu(step, *[f"e{step.event}"] * ("event" in call.fields))
 
     _record = _destroy
 
-    def _wait(self, step: Step, call: Call) -> str:
+    def _wait(self, step: Step, call: Form) -> str:
         line = self._destroy(step, call)
         return "POLL" + line.removeprefix("CU") if "Query" in step.call else line
 
-    def _follow(self, step: Step, call: Call) -> str:
+    def _follow(self, step: Step, call: Form) -> str:
         return f"CU({step.call}({_stream(step)}, e{step.event}, 0));"
 
-    def _begin(self, step: Step, call: Call) -> str:
+    def _begin(self, step: Step, call: Form) -> str:
         return f"CU({step.call}({_stream(step)}, CU_STREAM_CAPTURE_MODE_{_MODES[step.value]}));"
 
-    def _end(self, step: Step, call: Call) -> str:
+    def _end(self, step: Step, call: Form) -> str:
         return f"CU({step.call}({_stream(step)}, {self._new('g', step.graph)}));"
 
-    def _instantiate(self, step: Step, call: Call) -> str:
+    def _instantiate(self, step: Step, call: Form) -> str:
         return self._cu(step, self._new("x", step.graph), f"g{step.graph}", 0)
 
-    def _replay(self, step: Step, call: Call) -> str:
+    def _replay(self, step: Step, call: Form) -> str:
         return self._cu(step, f"x{step.graph}")
 
-    def _discard(self, step: Step, call: Call) -> str:
+    def _discard(self, step: Step, call: Form) -> str:
         return self._cu(step, f"{'g' if step.call == 'cuGraphDestroy' else 'x'}{step.graph}")

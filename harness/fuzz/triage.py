@@ -1,7 +1,6 @@
 """From a failure in a long-lived process to the shortest sequence that fails in a new one."""
 
 import itertools
-import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,7 +21,6 @@ _SHORT = 25  # steps; what stays longer may be waiting for the Nth call
 _HANDFUL = 10  # calls
 _SHOWN_BYTES = 16
 _NOTHING = sequences.case("fuzz/nothing", [Step("cuCtxSynchronize")])
-_NUMBER = re.compile(r"(?:^step|\bcu[\w<>]+#)(\d+)")  # as the model names a check, and the executor a call
 
 
 class Unusable(Exception):
@@ -43,10 +41,10 @@ class Finding:
 
 def up_to_failure(steps: Steps, result: Result, earlier: int = 0) -> Steps:
     """Ends at the step that failed, with no check but that one. The result numbers the steps after `earlier`."""
-    found = _NUMBER.search(result.summary)
-    if not found or result.outcome == "lost":  # a target may die some calls after the last that was heard of
+    # A target may die some calls after the last that was heard of.
+    if not result.failed_step or result.outcome == "lost":
         return [step for step in steps[:earlier] if step.call != "check"] + steps[earlier:]
-    end = earlier + int(found[1])
+    end = earlier + result.failed_step
     start, stop, rounds = loop(steps)
     if start < stop:
         rounds = max(1, min(rounds, -(-(end - start) // (stop - start))))
@@ -192,8 +190,7 @@ class Triage:
         """In a process that lives on for as long as no call fails."""
         case = sequences.case("fuzz/trial", steps + validate(unrolled(steps)).closing(), "trial", self._limit)
         for _ in range(self._confirmations(steps, 2)):
-            result = self._run(case, following=case)
-            if ("wrong" if "wrong" in result.metrics else result.outcome) != self._outcome:
+            if self._run(case, following=case).outcome != self._outcome:
                 return False
         return True
 

@@ -24,7 +24,7 @@ def collect(collector: config.Collector, machine: Machine | None, scale: float, 
             machine.kill(process)
         except Lost:
             return "[not collected: the target is lost]"
-        text = process.heard.output.text()
+        text = process.said.output.text()
     ending = f"[stopped after {seconds:g} s]" if status is None else f"[exit status {status}]" if status else ""
     return text + ending or "[no output]"
 

@@ -4,15 +4,17 @@ import re
 from contextlib import suppress
 
 from gpuvet.errors import Broken, Lost
+from gpuvet.guest_runner.api import table
 from gpuvet.guest_runner.supervisor.wire import HOST_SILENT
 from gpuvet.result import DRIVER_FAULTS, Result
 from gpuvet.run.collectors import Followed, collect
 from gpuvet.run.judge import Judgement
 from gpuvet.run.session import Session
 from gpuvet.targets import kernel_log
-from gpuvet.targets.process import Heard, Process
+from gpuvet.targets.process import Process, Said
 
 _STACK_CLUTTER = re.compile(r'(?<=File ")[^"\n]*/trees/[0-9a-f]{32}/|^Extension modules: .*', re.MULTILINE)
+_FUNCTION = re.compile(r"\w+(?=[<(])")
 _WORST = ("crash", "hang", "lost")
 _OWNER_SECONDS = 2  # for the line of an Xid report that names its process
 
@@ -24,45 +26,57 @@ def judge_loss(session: Session, process: Process | None, error: Lost) -> Judgem
             session.machine.catch_up()
         said = session.machine.link.complaints()
     if HOST_SILENT in said:
-        session.suspect = True
+        session.needs_health_check = True
         return Judgement("broken", "the target gave up on a host that was suspended or cut off")
     cause = session.transport.cause_of_death() or str(error)
-    call = error.call or (process and process.in_flight())
-    return Judgement("lost", f"{cause}{f', last heard of in {call}' if call else ''}", tuple(said.splitlines()))
+    call = error.call or (process.in_flight() if process else "")
+    return Judgement("lost", f"{cause}{f', last heard of in {call}' if call else ''}", tuple(said.splitlines()), call)
 
 
-def complete(result: Result, session: Session, process: Process | None, followed: Followed) -> None:
-    """If the case has failed, or the kernel's log makes it fail, this ends its process."""
+def complete(
+    result: Result, session: Session, process: Process | None, followed: Followed, spare: bool = False
+) -> None:
+    """If the case has failed, or the kernel's log makes it fail, this ends its process, unless it is to be spared."""
     log = session.kernel_log
     if session.machine and log.unowned:
         with suppress(Lost):
             session.machine.wait(lambda: not log.unowned, _OWNER_SECONDS)
-    _check_keeper(result, session)
+    _check_idle_process(result, session)
     failed = result.failed or log.alarmed
     if process and failed and result.outcome != "blocked":
         result.calls = process.calls()
-    if result.outcome in DRIVER_FAULTS or log.alarmed:
+    spare = spare and not log.alarmed
+    if (result.outcome in DRIVER_FAULTS or log.alarmed) and not spare:
         _collect(result, session, process)
     if process:
-        if failed:
+        if failed and not spare:
             _kill(result, session, process)
-        heard, process.heard = process.heard, Heard()
-        result.lines, result.metrics, result.fired = heard.lines, heard.metrics, heard.fired
-        if output := _STACK_CLUTTER.sub("", heard.output.text()).strip():
+        said, process.said = process.said, Said()
+        result.lines, result.metrics, result.fired = said.lines, said.metrics, said.fired
+        result.functions, result.failed_step = said.functions, said.step if result.failed else 0
+        if output := _STACK_CLUTTER.sub("", said.output.text()).strip():
             result.logs = {"output": output, **result.logs}
     _apply_kernel_log(result, session)
     if result.failed and result.outcome != "blocked":
         result.logs |= {name: text for name, text in followed.read().items() if text.strip()}
     if result.outcome == "lost" and (words := kernel_log.last_words("\n".join(result.logs.values()))):
         result.summary += f"; its kernel said: {words}"
-    session.suspect |= result.outcome in ("hang", "crash", "lost")
+    session.needs_health_check |= result.outcome in ("hang", "crash", "lost")
 
 
-def _check_keeper(result: Result, session: Session) -> None:
+def record(result: Result, judgement: Judgement) -> None:
+    result.outcome, result.summary, result.details = judgement.outcome, judgement.summary, list(judgement.details)
+    result.failed_call, result.failed_status, result.failed_check = judgement.call, judgement.status, judgement.check
+    if named := _FUNCTION.search(judgement.call):
+        abi = table.symbol_named(named[0])
+        result.failed_function = table.spelled(abi) if abi and " via " in judgement.call else named[0]
+
+
+def _check_idle_process(result: Result, session: Session) -> None:
     """Its death fails the case in which it is noticed, unless that has failed already."""
-    if (keeper := session.keeper) and keeper.status is not None:
-        session.keeper, words = None, f"the idle process of --keep-open {keeper.how_it_ended()}"
-        if output := keeper.heard.output.text().strip():
+    if (idle := session.idle_process) and idle.status is not None:
+        session.idle_process, words = None, f"the idle process of --keep-open {idle.how_it_ended()}"
+        if output := idle.said.output.text().strip():
             result.logs["the idle process"] = output
         if result.failed:
             result.notes.append(words)
@@ -88,10 +102,10 @@ def _collect(result: Result, session: Session, process: Process | None) -> None:
 def _kill(result: Result, session: Session, process: Process) -> None:
     try:
         if session.machine and not session.machine.kill(process):
-            session.suspect = True
+            session.needs_health_check = True
             result.notes.append(f"process {process.pid} survived SIGKILL, and was left on the target")
     except Lost as error:
-        session.suspect = True
+        session.needs_health_check = True
         if result.outcome != "lost":
             result.notes.append(f"the target was then lost: {error}")
 
@@ -99,10 +113,11 @@ def _kill(result: Result, session: Session, process: Process) -> None:
 def _apply_kernel_log(result: Result, session: Session) -> None:
     findings, text = session.kernel_log.take()
     for finding in sorted(findings, key=lambda finding: finding.outcome != "crash"):
-        session.suspect |= bool(finding.outcome)
+        session.needs_health_check |= bool(finding.outcome)
         # It outranks a lesser failure, or a baseline that knows that one would hide it.
         if finding.outcome and (result.outcome, finding.outcome) != ("error", "error") and result.outcome not in _WORST:
-            result.details[:0] = [f"the case itself: {result.outcome}: {result.summary}"] * result.failed
+            if result.failed:
+                result.details.insert(0, f"the case itself: {result.outcome}: {result.summary}")
             result.outcome, result.summary = finding.outcome, finding.text
         elif finding.outcome:
             result.details.append(finding.text)

@@ -4,75 +4,100 @@ import re
 from typing import NamedTuple
 
 from gpuvet.guest_runner.supervisor.wire import CANNOT_START
-from gpuvet.oracles.transcript import confesses, first_difference
+from gpuvet.oracles.transcript import first_difference
 from gpuvet.result import Outcome
 from gpuvet.targets.process import Process
 
 _NOT_STARTED = re.compile(
     rf"{CANNOT_START}.*|.*error while loading shared libraries.*|.*version `(GLIBC|GLIBCXX|CXXABI)_.*not found.*"
 )
-_ANY_RESULT = re.compile(r"\bRESULT .*")  # on standard error, or behind other text
-_CALL_FAILED = re.compile(r"P2_CHECK failed: (.*)")
+_CALL_FAILED = re.compile(r"P2_CHECK failed: ((?:(.*) returned (\w+) \(\d+\))?.*)")
 
 
 class Judgement(NamedTuple):
     outcome: Outcome
     summary: str = ""
     details: tuple[str, ...] = ()
+    call: str = ""  # the one that failed, or never returned
+    status: str = ""
+    check: str = ""  # the first that did not pass
 
 
 def stopped(process: Process, hung: str | None) -> Judgement | None:
     """For a process that was stopped short of an answer or a plain exit."""
     call = process.in_flight()
-    if process.heard.flooded:
+    if process.said.flooded:
         return Judgement("wrong", "the program printed more than 2 MiB of RESULT and METRIC lines")
     if hung:
-        return Judgement("hang", f"{call or 'the program'} {hung}")
-    if process.status is not None and (process.status < 0 or (process.worker and not process.heard.end)):
-        return Judgement("crash", f"the process {process.how_it_ended()}{f' in {call}' if call else ''}")
+        return Judgement("hang", f"{call or 'the program'} {hung}", call=call)
+    if process.status is not None and (process.status < 0 or (process.worker and not process.said.end)):
+        return Judgement("crash", f"the process {process.how_it_ended()}{f' in {call}' if call else ''}", call=call)
     return None
 
 
 def worker(process: Process, hung: str | None, expected: list[str]) -> Judgement:
-    lines, end = process.heard.lines, process.heard.end
-    if not end or process.heard.flooded:
+    lines, end = process.said.lines, process.said.end
+    if not end or process.said.flooded:
         judgement = stopped(process, hung)
         assert judgement
-        return judgement
-    outcome, summary, details = end["outcome"], end.get("summary", ""), end.get("details", [])
+        return judgement._replace(check=first_check_not_passed(expected, lines))
+    outcome, details = end["outcome"], tuple(end.get("details", ()))
+    own = Judgement(outcome, end.get("summary", ""), details, end.get("call", ""), end.get("status", ""))
     # A case that ended early is still held to the lines that it did print.
-    difference = first_difference(expected if outcome == "pass" else expected[: len(lines)], lines)
-    if difference and outcome == "wrong":
-        return Judgement("wrong", summary, (*difference[1], *details))
-    if difference:
-        return Judgement("wrong", difference[0], tuple(difference[1]))
-    return Judgement(outcome, summary, tuple(details) if outcome != "skip" else ())
+    if difference := first_difference(expected if outcome == "pass" else expected[: len(lines)], lines):
+        own = own if outcome == "wrong" else Judgement("wrong", difference[0])
+        own = own._replace(details=(*difference[1], *own.details))
+    elif outcome in ("pass", "skip"):
+        return _counted_wrong(process) or Judgement(outcome, own.summary)
+    return own._replace(check=first_check_not_passed(expected, lines))
 
 
 def teardown(process: Process, hung: str | None) -> Judgement:
     """A driver must also release its context and let the process end."""
-    end = process.heard.end
+    end = process.said.end
     if end and end["outcome"] not in ("pass", "skip"):
-        return Judgement(end["outcome"], f"after the last result, {end['summary']}")
-    if judgement := stopped(process, hung):
-        return judgement._replace(summary=f"after the last result, {judgement.summary}")
-    if process.status:
-        return Judgement("crash", f"after the last result, the process {process.how_it_ended()}")
-    return Judgement("pass")
+        judgement = Judgement(end["outcome"], end["summary"], call=end.get("call", ""), status=end.get("status", ""))
+    elif stop := stopped(process, hung) or _counted_wrong(process):
+        judgement = stop
+    elif process.status:
+        judgement = Judgement("crash", f"the process {process.how_it_ended()}", call=process.in_flight())
+    else:
+        return Judgement("pass")
+    return judgement._replace(summary=f"after the last result, {judgement.summary}")
 
 
 def native(process: Process, hung: str | None, expected: list[str] | None, skip_code: int) -> Judgement:
-    if judgement := stopped(process, hung):
+    judgement = stopped(process, hung) or _exited(process, expected, skip_code)
+    if judgement.outcome in ("pass", "skip", "broken"):
         return judgement
-    lines, output = process.heard.lines, process.heard.output.text()
+    return judgement._replace(check=first_check_not_passed(expected or [], process.said.lines) or judgement.check)
+
+
+def first_check_not_passed(expected: list[str], received: list[str]) -> str:
+    """The name and the labels of its RESULT line."""
+    missed = (line for at, line in enumerate(expected) if received[at : at + 1] != [line])
+    return _check(next(missed, ""))
+
+
+def _check(line: str) -> str:
+    return line.removeprefix("RESULT").partition(" bad=")[0].strip()
+
+
+def _counted_wrong(process: Process) -> Judgement | None:
+    line = process.said.bad_count
+    return Judgement("wrong", f"the program counted wrong values: {line}", check=_check(line)) if line else None
+
+
+def _exited(process: Process, expected: list[str] | None, skip_code: int) -> Judgement:
+    lines, output = process.said.lines, process.said.output.text()
     if process.status and (unstarted := _NOT_STARTED.match(output)):
         return Judgement("broken", unstarted[0].removeprefix("gpuvet: "))
     if failed := _CALL_FAILED.search(output):
-        return Judgement("error", failed[1])
+        return Judgement("error", failed[1], call=failed[2] or "", status=failed[3] or "")
     if expected and (difference := first_difference(expected[: len(lines)] if process.status else expected, lines)):
         return Judgement("wrong", difference[0], tuple(difference[1]))
-    if confessed := next(filter(confesses, [*lines, *_ANY_RESULT.findall(output)]), None):
-        return Judgement("wrong", f"the program counted wrong values: {confessed}")
+    if counted := _counted_wrong(process):
+        return counted
     if process.status == skip_code:
         last = output.strip().rpartition("\n")[2][:200]
         return Judgement("skip", f"exit status {skip_code}{f': {last}' if last else ''}")

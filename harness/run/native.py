@@ -1,7 +1,10 @@
 """Getting a native case ready: its files, and the lines that it must print."""
 
 import os
+import platform
+import sys
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from gpuvet import config
@@ -32,11 +35,25 @@ class Builds:
         lines = stored.lines(case) if stored else None
         if not case.from_source:
             return _prebuilt(case.executable), case.executable.path.name, lines or native_lines(case, seed)
-        if stored and not lines:
-            raise Broken(f"{stored.path} has no expectation for {case.id}")
         self.start(case, facts)
         built = self._started[case].result()
         return trees.cache_tree(built), nvcc.BINARY, lines or native_lines(case, seed, built)
+
+
+def foreign_cpu(case: NativeCase, facts: Facts) -> str | None:
+    """Why it cannot run, if it is built for the host's CPU and the target has another."""
+    host = platform.machine()
+    if facts.cpu in ("", host) or not (case.from_source or _cpu_of(case.executable.path) == _cpu_of(sys.executable)):
+        return None
+    return f"it is built for the host's CPU, {host}, and the target's is {facts.cpu}"
+
+
+def _cpu_of(executable: Path | str) -> bytes:
+    """The ELF header's magic number and machine."""
+    with suppress(OSError), Path(executable).open("rb") as file:
+        header = file.read(20)
+        return header[:5] + header[18:]
+    return b""
 
 
 def environment(target: config.Target, seed: int) -> dict[str, str]:

@@ -2,18 +2,22 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import msgspec
 
 from gpuvet import config
 from gpuvet.errors import Broken, Lost, UserError
+from gpuvet.guest_runner.api import trace
 from gpuvet.result import DRIVER_FAULTS, PROBE, Damage, Facts, Key, Result, printable
-from gpuvet.run import evidence, faulty_library, judge, native
+from gpuvet.run import evidence, faulty_library, judge, native, printf_log
 from gpuvet.run.collectors import Followed
 from gpuvet.run.judge import Judgement
+from gpuvet.run.recovery import Recovery
 from gpuvet.run.session import Session
 from gpuvet.run.settings import Settings
 from gpuvet.signals import time_limit
@@ -21,7 +25,7 @@ from gpuvet.suite.cases import Case, NativeCase, Program, PythonCase
 from gpuvet.targets.deadlines import Deadlines
 from gpuvet.targets.process import Process
 from gpuvet.targets.trees import Tree, cache_tree, tree, under
-from gpuvet.toolchain import fit
+from gpuvet.toolchain import fit, parameters
 from gpuvet.toolchain.nvrtc import nvrtc
 
 LADDER = "bringup/ladder."
@@ -39,12 +43,13 @@ class Runner:
         self.settings = settings
         self.session = Session(name, target, Deadlines(settings.timeout_scale), folder, settings.trace_calls)
         self.failed_rungs: dict[str, str] = {}
-        self.used: list[str] = []  # the driver calls that the last case made
-        self.reached: list[str] = []  # and, in a survey, the faults that would have fired in it
+        self.reached: list[str] = []  # in a survey, the faults that would have fired in the last case
         self.processes = 0
         self._process: Process | None = None
         self._probed: Result | None = None
         self._given_up = ""
+        self._folder = folder
+        self._recovery = Recovery(self.session)
         self._builds = native.Builds()
 
     @property
@@ -54,7 +59,7 @@ class Runner:
     def probe(self) -> Result:
         if not self._probed:
             self._probed = self.take_probe(self._supervise(Result(Key(self.name, PROBE), "pass"), self._probe))
-            self.session.keeper, self._process = self._process, None  # only --keep-open leaves one
+            self.session.idle_process, self._process = self._process, None  # only --keep-open leaves one
         return self._probed
 
     def take_probe(self, result: Result) -> Result:
@@ -68,7 +73,7 @@ class Runner:
         """Starts compiling, ahead of need."""
         if not self.probe().failed:
             for case in cases:
-                if any(map(self.session.lacks, case.needs)):
+                if self._obstacle(case):
                     continue
                 if isinstance(case, NativeCase):
                     self._builds.start(case, self.facts)
@@ -79,13 +84,15 @@ class Runner:
         """`following` is the next case on this target, which may inherit the process."""
         self.probe()
         result = Result(Key(self.name, case.id, round), "pass", seed)
-        self.used, self.reached = [], []
-        if self.session.suspect and not self._given_up:
-            healthy, note = self.session.restore()
+        self.reached = []
+        if self.session.needs_health_check and not self._given_up:
+            healthy, note = self._recovery.restore()
             self._given_up = "" if healthy else note
-            self.session.kernel_log.take()  # the sick target's lines are no fault of this case
-            result.notes += [note] if healthy and note else []
-        result = self._supervise(result, lambda: self._case(case, seed, following, result))
+            self.session.kernel_log.take()  # what the target logged before it recovered is no fault of this case
+            if healthy and note:
+                result.notes.append(note)
+        spare = isinstance(case, PythonCase) and case.outlives_wrong
+        result = self._supervise(result, lambda: self._case(case, following, result), spare)
         if result.failed:
             result.reproduce = self.settings.reproduce(self.name, seed, case)
         if case.id.startswith(LADDER):
@@ -129,27 +136,46 @@ class Runner:
                 if feature in self.settings.require:
                     return Judgement("broken" if feature == "nvcc" else "error", f"--require {feature}, but {why}")
                 return Judgement("skip", f"needs {feature}: {why}")
+        if isinstance(case, NativeCase) and (why := native.foreign_cpu(case, self.facts)):
+            return Judgement("broken" if "nvcc" in set(case.needs) & set(self.settings.require) else "skip", why)
         failed = [self.failed_rungs[rung] for rung in case.after if rung in self.failed_rungs]
         return Judgement("blocked", failed[0]) if failed and not self.settings.no_block else None
 
-    def _case(self, case: Case, seed: int, following: Case | None, result: Result) -> Judgement:
+    def _case(self, case: Case, following: Case | None, result: Result) -> Judgement:
         self.session.kernel_log.faults_declared = False
         if obstacle := self._obstacle(case):
             return obstacle
         if isinstance(case, NativeCase):
-            return self._native(case, seed)
-        judgement = self._python(case, seed)
-        assert self._process
-        end = self._process.heard.end or {}
-        self.used, self.reached = end.get("used", []), end.get("reached", [])
-        result.damage = msgspec.convert(end.get("damage"), Damage | None)
-        goes_on = self._process.status is None and self._shares_process(case, following)
-        if judgement.outcome in ("pass", "skip") and not goes_on:
-            ending = self.session.finish(self._process)
-            self.used = [*self.used, *(self._process.heard.end or {}).get("used", [])]
-            self.reached += (self._process.heard.end or {}).get("reached", [])
-            return judgement if ending.outcome == "pass" else ending
-        return judgement
+            return self._native(case, result.seed)
+        with self._trace_file(result) as file:
+            judgement = self._python(case, result.seed, file)
+            assert self._process
+            end = self._process.said.end or {}
+            self.reached = end.get("reached", [])
+            result.damage = msgspec.convert(end.get("damage"), Damage | None)
+            goes_on = self._process.status is None and self._shares_process(case, following)
+            if judgement.outcome in ("pass", "skip") and not goes_on:
+                ending = self.session.finish(self._process)
+                self.reached += (self._process.said.end or {}).get("reached", [])
+                return judgement if ending.outcome == "pass" else ending
+            return judgement
+
+    @contextmanager
+    def _trace_file(self, result: Result) -> Iterator[IO[str] | None]:
+        if not self.settings.trace_calls:
+            yield None
+            return
+        _, case, round = result.key
+        result.trace = f"{self._folder.name}/traces/{case}{f'#{round}' if round > 1 else ''}.jsonl"
+        path = self._folder.parent / result.trace
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w", encoding="utf-8") as file:
+            print(trace.header(case=case, seed=result.seed), file=file)
+            try:
+                yield file
+            finally:
+                if self._process:
+                    self._process.trace = None
 
     def _shares_process(self, case: PythonCase, following: Case | None) -> bool:
         """Decided beforehand, so that a process's exit always belongs to a case that ran in it."""
@@ -159,7 +185,7 @@ class Runner:
             return False
         return self.settings.isolate == "run" or following.program is case.program
 
-    def _python(self, case: PythonCase, seed: int) -> Judgement:
+    def _python(self, case: PythonCase, seed: int, trace_file: IO[str] | None) -> Judgement:
         machine, program, settings = self.session.connect(), case.program, self.settings
         image = machine.ship(cache_tree(self._kernels(case).result()))
         source: tuple[str, list[str]] = program.module, []
@@ -168,17 +194,21 @@ class Runner:
             there, *roots = (f"{folder}/{name}".removesuffix("/.") for name in program.in_tree)
             source = there, roots
         process = self._worker(settings.inject)
+        process.trace = trace_file
+        server = Followed(filter(None, [self.session.target.printf_log]))
         self.session.kernel_log.faults_declared = case.spec.faults
         request = {"op": "case", "case": case.id, "seed": seed, "source": source, "function": case.function}
         request |= {"params": case.params, "image": (image, self.session.facts.code), "canary": settings.canary}
-        machine.request(process, request | {"memory": settings.memory, "greedy": settings.level == "full"})
+        request |= {"memory": settings.memory, "greedy": settings.level == "full" and not self.session.target.shared}
+        machine.request(process, request | {"parameter_names": parameters.names(program.kernels)})
         with time_limit(case.spec.timeout * self.session.deadlines.patient_scale, "the oracle"):  # as the target works
-            expected = settings.expected.lines(case) if settings.expected else case.expected(seed)
-        assert expected
+            expected = (settings.expected and settings.expected.lines(case)) or case.expected(seed)
         hung = machine.watch(process, case.spec.timeout, until_exit=False)
         if case.spec.faults:
             self.session.kernel_log.faulted_pids.add(process.pid)
-        return judge.worker(process, hung, expected)
+        judgement = judge.worker(process, hung, expected)
+        unprinted = (process.said.end or {}).get("unprinted")
+        return printf_log.judge(judgement, unprinted, server) if unprinted else judgement
 
     def _native(self, case: NativeCase, seed: int) -> Judgement:
         machine, entry = self.session.connect(), case.executable
@@ -186,13 +216,16 @@ class Runner:
         files, env = faulty_library.plant(self.settings.inject, files, self.facts)
         folder = machine.ship(files)
         env |= native.environment(self.session.target, seed)
+        self.session.kernel_log.faults_declared = entry.faults
         self._process = machine.start([f"{folder}/{name}", *entry.args], env, cwd=folder)
         self.processes += 1
         hung = machine.watch(self._process, entry.timeout, until_exit=True)
-        self._process.heard.fired = faulty_library.FIRED in self._process.heard.output.text()
+        if entry.faults:
+            self.session.kernel_log.faulted_pids.add(self._process.pid)
+        self._process.said.fired = faulty_library.FIRED in self._process.said.output.text()
         return judge.native(self._process, hung, expected, entry.skip_code)
 
-    def _supervise(self, result: Result, attempt: Callable[[], Judgement]) -> Result:
+    def _supervise(self, result: Result, attempt: Callable[[], Judgement], spare: bool = False) -> Result:
         session, start, processes = self.session, time.monotonic(), self.processes
         followed = Followed([*session.transport.logs, *session.target.follow])
         try:
@@ -202,9 +235,10 @@ class Runner:
             judgement = Judgement("broken", summary, tuple(details))
         except Lost as error:
             judgement = evidence.judge_loss(session, self._process, error)
-        result.outcome, result.summary, result.details = judgement.outcome, judgement.summary, list(judgement.details)
-        evidence.complete(result, session, self._process, followed)
-        if self._process and (result.failed or self._process.finishing):
+        evidence.record(result, judgement)
+        spare = spare and result.outcome == "wrong" and bool(self._process and self._process.said.lines)
+        evidence.complete(result, session, self._process, followed, spare)
+        if self._process and ((result.failed and not (spare and result.outcome == "wrong")) or self._process.finishing):
             self._process = None
         result.seconds, result.processes = round(time.monotonic() - start, 4), self.processes - processes
         return printable(result)

@@ -42,7 +42,7 @@ class Settings:
             "timeout-scale": f"{self.timeout_scale:g}" if self.timeout_scale != 1 else None,
         }
         words = [f"--{name}={value}" for name, value in valued.items() if value is not None]
-        words += ["--canary"] * self.canary + ["--keep-open"] * self.keep_open
+        words += [flag for flag, given in (("--canary", self.canary), ("--keep-open", self.keep_open)) if given]
         words += [f"--require={name}" for name in self.require]
         if case and not case.program.path.is_relative_to(BUILT_IN) and not case.id.startswith("executables/"):
             words.append(str(case.program.path))

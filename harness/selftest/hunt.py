@@ -36,7 +36,6 @@ class Visit(NamedTuple):
 
     case: Case
     result: Result
-    used: frozenset[str]  # driver calls
     reached: frozenset[str]  # faults that would have fired
 
 
@@ -74,7 +73,7 @@ def listing(faults: Iterable[Fault]) -> Iterator[str]:
 def inapplicable(fault: Fault, runner: Runner) -> str | None:
     """Why the fault cannot fire on this target."""
     facts = runner.facts
-    for feature in (*fault.needs, *["ptx_and_cubin"] * (fault.jit and not facts.software)):
+    for feature in (*fault.needs, "ptx_and_cubin") if fault.jit and not facts.software else fault.needs:
         if why := runner.session.lacks(feature):
             return f"needs {feature}: {why}"
     if facts.software and not any(hasattr(SoftwareDriver, call) for call in fault.calls):
@@ -90,7 +89,7 @@ def trials(fault: Fault, processes: Iterable[Process]) -> list[list[Case]]:
     for process in processes:
         firing = [visit for visit in process if fault.name in visit.reached]
         if fault.accounting:
-            firing = [visit for visit in firing if "cuMemGetInfo" in visit.used]
+            firing = [visit for visit in firing if "cuMemGetInfo" in visit.result.functions]
         if firing:
             visits = process if fault.history else firing
             elsewhere = not firing[0].case.id.startswith(f"{fault.area}/")
@@ -145,8 +144,10 @@ class Selftest:
         idle = self._hunt_by_program(hunts, processes) if every_program else []
         survivors = [hunt.fault.name for hunt in hunts if not hunt.catch]
         parts = [f"{len(hunts) - len(survivors)} of {len(hunts)} faults caught", f"{len(excused)} not applicable"]
-        parts += [f"{alarms} alarms with no fault injected"] * bool(alarms)
-        parts += [f"survivors: {' '.join(survivors)}"] * bool(survivors)
+        if alarms:
+            parts.append(f"{alarms} alarms with no fault injected")
+        if survivors:
+            parts.append(f"survivors: {' '.join(survivors)}")
         if every_program:
             parts.append(f"caught nothing: {' '.join(idle)}" if idle else "every program that ran caught one")
         return self._verdict(bool(hunts) and not (alarms or survivors or idle), "; ".join(parts))
@@ -179,7 +180,7 @@ class Selftest:
             runner, processes = self._runner(), dict[int, Process]()
             for case, result in self._run(program, SURVEY):
                 native = isinstance(case, NativeCase) and result.outcome == "pass"
-                visit = Visit(case, result, frozenset(runner.used), _NATIVE if native else frozenset(runner.reached))
+                visit = Visit(case, result, _NATIVE if native else frozenset(runner.reached))
                 processes.setdefault(runner.processes, []).append(visit)
                 if result.failed:
                     self._say(f"ALARM           {case.id} {text.headline(result)}")

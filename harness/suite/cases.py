@@ -44,6 +44,7 @@ class PythonCase:
     spec: Spec
     params: Params
     about: str = ""
+    outlives_wrong: bool = False  # it has tidied up before its last check, so its process can serve the next case
 
     @property
     def level(self) -> str:
@@ -81,6 +82,10 @@ class NativeCase:
     needs: tuple[str, ...] = ()
     after: tuple[str, ...] = RUNGS
     about: str = ""
+
+    def __post_init__(self) -> None:
+        if self.executable.faults:
+            self.needs = (*self.needs, "device_faults")
 
     @property
     def level(self) -> str:

@@ -41,7 +41,7 @@ def case(name: str, steps: Sequence[Step], function: str = "given", timeout: flo
     steps = unrolled(steps)
     spec = getattr(driven, function).gpuvet_specs[0]
     spec = replace(spec, needs=needs(steps), timeout=timeout * (1 + len(steps) // 5000))
-    return SequenceCase(name, _PROGRAM, (function, 0), spec, {"steps": steps})
+    return SequenceCase(name, _PROGRAM, (function, 0), spec, {"steps": steps}, outlives_wrong=function == "trial")
 
 
 def read(path: Path) -> list[Step]:

@@ -100,7 +100,7 @@ class Machine:
         return process
 
     def request(self, process: Process, request: dict[str, object]) -> None:
-        request, process.setup, process.heard.end = request | process.setup, {}, None
+        request, process.setup, process.said.end = request | process.setup, {}, None
         self.link.send("write", json.dumps(request).encode() + b"\n", child=process.number)
 
     def watch(self, process: Process, timeout: float, until_exit: bool) -> str | None:
@@ -108,7 +108,7 @@ class Machine:
         start = time.monotonic()
         while True:
             self.catch_up()  # before judging: news may have waited while the host was busy or suspended
-            if process.status is not None or process.heard.flooded or (process.heard.end and not until_exit):
+            if process.status is not None or process.said.flooded or (process.said.end and not until_exit):
                 return None
             if why := self.deadlines.overdue(timeout, time.monotonic() - start, process.seconds_in_call()):
                 return why
@@ -152,6 +152,6 @@ class Machine:
             process.hear(message, payload)
             if process.status is not None:
                 del self._processes[process.number]
-            while process.announced:
-                process.announced -= 1
+            while process.awaiting:
+                process.awaiting -= 1
                 self.link.send("write", b"\n", child=process.number)

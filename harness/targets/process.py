@@ -5,9 +5,9 @@ import math
 import signal
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
 
-from gpuvet.guest_runner.api.door import error_name
+from gpuvet.guest_runner.api.status import status_name
 from gpuvet.guest_runner.supervisor import ring, wire
 from gpuvet.oracles.transcript import marked
 from gpuvet.result import Metric
@@ -16,7 +16,7 @@ _MAX_METRICS = 200
 
 
 @dataclass
-class Heard:
+class Said:
     """What a process said during one case."""
 
     lines: list[str] = field(default_factory=list)
@@ -24,6 +24,9 @@ class Heard:
     output: wire.Clip = field(default_factory=wire.Clip)
     facts: dict[str, Any] = field(default_factory=dict)
     end: dict[str, Any] | None = None
+    functions: list[str] = field(default_factory=list)
+    step: int = 0
+    bad_count: str = ""  # the first RESULT line, on either stream, that counted wrong values
     fired: bool = False
     flooded: bool = False
 
@@ -35,51 +38,59 @@ class Process:
         self.pid = 0
         self.status: int | None = None
         self.finishing = not worker  # whether its exit is due
-        self.heard = Heard()
+        self.said = Said()
         self.setup: dict[str, Any] = {}  # goes with a worker's first request
-        self.announced = 0  # calls that wait for the host's go-ahead
-        self._calls: list[ring.Call] = []
+        self.trace: IO[str] | None = None  # where its calls are written, with --trace-calls
+        self.awaiting = 0  # traced calls that wait for the host's go-ahead
+        self._calls: list[ring.Slot] = []
         self._since = time.monotonic()
 
     def hear(self, news: wire.Message, payload: bytes) -> None:
-        heard = self.heard
+        said = self.said
         self.pid, self.status = news["pid"], news.get("status")
-        heard.flooded |= news["flooded"]
-        heard.output.add(payload[: news["length"]], news["dropped"])
+        said.functions, said.step, said.bad_count = news["functions"], news["step"], said.bad_count or news["bad"]
+        said.flooded |= news["flooded"]
+        said.output.add(payload[: news["length"]], news["dropped"])
         before = self._flying()
         self._calls = [tuple(call) for call in news["calls"]]
         if self._flying()[:1] != before[:1]:
             self._since = time.monotonic()
         for raw in payload[news["length"] :].decode(errors="replace").split("\n")[:-1]:
-            line = marked(raw) or ""
-            if self.worker and raw.startswith(wire.EVENT):
+            if self.worker and raw.startswith((wire.TRACED, wire.AWAITED)):
+                self.awaiting += raw.startswith(wire.AWAITED)
+                if self.trace:
+                    print(raw.partition(" ")[2], file=self.trace, flush=bool(self.awaiting))
+            elif self.worker and raw.startswith(wire.EVENT):
                 self._hear_event(json.loads(raw.removeprefix(wire.EVENT)))
-            elif line.startswith("RESULT"):
-                heard.lines.append(line)
-            elif (metric := _metric(line)) and len(heard.metrics) < _MAX_METRICS:
-                heard.metrics[line.split()[1]] = metric
+            elif (line := marked(raw) or "").startswith("RESULT"):
+                said.lines.append(line)
+            elif (metric := _metric(line)) and len(said.metrics) < _MAX_METRICS:
+                said.metrics[line.split()[1]] = metric
             else:
-                heard.output.add(raw.encode() + b"\n")
+                said.output.add(raw.encode() + b"\n")
 
     def _hear_event(self, event: dict[str, Any]) -> None:
-        self.heard.facts |= event.get("facts", {})
-        self.heard.fired |= "fired" in event
-        self.heard.end = event.get("end", self.heard.end)
-        self.announced += "calling" in event
+        self.said.facts |= event.get("facts", {})
+        self.said.fired |= "fired" in event
+        self.said.end = event.get("end", self.said.end)
 
-    def _flying(self) -> list[ring.Call]:
+    def _flying(self) -> list[ring.Slot]:
         return [call for call in self._calls if call[1] == ring.IN_FLIGHT]
 
-    def in_flight(self) -> str | None:
+    def in_flight(self) -> str:
         """The oldest call that has not returned."""
-        return next((text for _, _, text in self._flying()), None)
+        return next((text for _, _, text in self._flying()), "")
 
     def seconds_in_call(self) -> float:
         return time.monotonic() - self._since if self._flying() else 0
 
     def calls(self) -> list[str]:
         words = {ring.IN_FLIGHT: "IN FLIGHT", ring.RAISED: "no status", 0: "ok"}
-        return [f"{text} -> {words.get(status) or error_name(status)}" for _, status, text in self._calls]
+        parts = ((status, *text.partition("\t")) for _, status, text in self._calls)
+        return [
+            f"{call} -> {words.get(status) or status_name(status)}{f': {outputs}' if outputs else ''}"
+            for status, call, _, outputs in parts
+        ]
 
     def how_it_ended(self) -> str:
         assert self.status is not None

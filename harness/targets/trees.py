@@ -51,5 +51,7 @@ def runner_tree() -> Tree:
     files = {"gpuvet/__init__.py": Path(gpuvet.__file__)}
     for package in (guest_runner, oracles, programs):
         folder = Path(package.__path__[0])
-        files |= under(folder, folder.rglob("*.py"), package.__name__.replace(".", "/") + "/")
+        files |= under(
+            folder, [*folder.rglob("*.py"), *folder.rglob("*.json")], package.__name__.replace(".", "/") + "/"
+        )
     return tree(files)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from gpuvet.oracles.fuzz.order import Invalid, Order, Touch
-from gpuvet.oracles.fuzz.steps import CALLS, HOST, MAX_SIZE, Call, Step, grid, span
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, MAX_SIZE, Form, Step, grid, span
 
 MAX_MEMORY = 256 << 20
 MAX_MANAGED = 16 << 20
@@ -74,7 +74,7 @@ class Rules:
             raise Invalid(f"buffer {number} is {memory.kind} memory")
         return memory
 
-    def _touches(self, step: Step, call: Call) -> list[Touch]:
+    def _touches(self, step: Step, call: Form) -> list[Touch]:
         touches = []
         require(step.size > 0 and 0 < step.rows * step.depth <= MAX_ROWS, "its size is zero, or it has too many rows")
         for kinds, number, at, pitch, writes in (
@@ -106,12 +106,12 @@ class Rules:
             graph.touches += touches
             graph.uses |= used
 
-    def _repeat(self, step: Step, call: Call) -> None:
+    def _repeat(self, step: Step, call: Form) -> None:
         require(step.call == self._marks[0], "a sequence may have one `repeat`, and then one `end`")
         require(step.value or step.call == "end", "its value must be above 0")
         del self._marks[0]
 
-    def _allocate(self, step: Step, call: Call) -> None:
+    def _allocate(self, step: Step, call: Form) -> None:
         size = step.size * step.rows
         require(step.dst and step.dst not in self.buffers, "dst must be a new buffer's number")
         require(0 < size <= MAX_SIZE and step.rows <= 4096, f"a buffer has 1 to {MAX_SIZE} bytes, in up to 4096 rows")
@@ -123,12 +123,12 @@ class Rules:
             self._queue(step.stream, [(step.dst, 0, size, True)])
         self.buffers[step.dst] = Memory(call.memory, size)
 
-    def _lock(self, step: Step, call: Call) -> None:
+    def _lock(self, step: Step, call: Form) -> None:
         memory = self._memory(step.dst, call.dst)
         self.order.require_ordered([(step.dst, 0, memory.size, True)], None)
         self.buffers[step.dst] = Memory(call.memory, memory.size)  # a new one, which no graph knows
 
-    def _free(self, step: Step, call: Call) -> None:
+    def _free(self, step: Step, call: Form) -> None:
         whole = [(step.dst, 0, self._memory(step.dst, call.dst).size, True)]
         queued = "stream" in call.fields
         self.order.require_ordered(whole, step.stream if queued else None)
@@ -136,13 +136,13 @@ class Rules:
             self.order.submit(step.stream)
         del self.buffers[step.dst]
 
-    def _write(self, step: Step, call: Call) -> None:
+    def _write(self, step: Step, call: Form) -> None:
         require(step.value < 256, "value must be below 256")
         self.order.require_ordered(self._touches(step, call), None)
 
     _check = _write
 
-    def _copy(self, step: Step, call: Call) -> None:
+    def _copy(self, step: Step, call: Form) -> None:
         touches = self._touches(step, call)
         dst, src = self.buffers[step.dst].kind, self.buffers[step.src].kind
         if step.call in ("cuMemcpy2D", "cuMemcpy2DAsync"):
@@ -162,22 +162,22 @@ class Rules:
             if blocks and dst in HOST:
                 self.order.wait(self.order.streams[0])
 
-    def _fill(self, step: Step, call: Call) -> None:
+    def _fill(self, step: Step, call: Form) -> None:
         require(not (step.dst_at | step.size | step.dst_pitch) % call.unit, "it is not aligned to its elements")
         require(step.value < 1 << 8 * call.unit, "its value does not fit an element")
         self._queue(step.stream, self._touches(step, call))
 
-    def _launch(self, step: Step, call: Call) -> None:
+    def _launch(self, step: Step, call: Form) -> None:
         require(0 < step.block <= 1024 and step.axis < 3 and step.value < 256, "block, axis or value is out of range")
         require(not step.axis or grid(step)[step.axis] < 1 << 16, "its grid is too long for that axis")
         require(step.call != "stage" or step.size <= MAX_STAGED * step.block, "it has too many blocks")
         require(step.thread <= (0 if self.capture else 1), "thread must be 0, or outside a capture 1")
         self._queue(step.stream, self._touches(step, call))
 
-    def _stall(self, step: Step, call: Call) -> None:
+    def _stall(self, step: Step, call: Form) -> None:
         self._queue(step.stream, [])
 
-    def _create(self, step: Step, call: Call) -> None:
+    def _create(self, step: Step, call: Form) -> None:
         if "event" in call.fields:
             require(step.event and step.event not in self.events, "event must be a new event's number")
             self.events.add(step.event)
@@ -187,7 +187,7 @@ class Rules:
             if not step.value:
                 self.order.blocking.add(step.stream)
 
-    def _destroy(self, step: Step, call: Call) -> None:
+    def _destroy(self, step: Step, call: Form) -> None:
         if "event" in call.fields:
             require(step.event in self.events, "there is no such event")
             self.events.remove(step.event)
@@ -197,7 +197,7 @@ class Rules:
             del self.order.streams[step.stream]
             self.order.blocking.discard(step.stream)
 
-    def _record(self, step: Step, call: Call) -> None:
+    def _record(self, step: Step, call: Form) -> None:
         require(step.event in self.events, "there is no such event")
         order = self.order
         if self.capture:
@@ -206,7 +206,7 @@ class Rules:
             self.order.events.pop(step.event, None)  # of no use outside, until it is recorded again
         order.events[step.event] = order.submit(step.stream)
 
-    def _follow(self, step: Step, call: Call) -> None:
+    def _follow(self, step: Step, call: Form) -> None:
         order = self.capture.order if self.capture else self.order
         require(step.event in order.events, "its event has not been recorded")
         if self.capture:
@@ -214,7 +214,7 @@ class Rules:
             order.streams.setdefault(step.stream, 0)
         order.submit(step.stream, also_after=order.events[step.event])
 
-    def _wait(self, step: Step, call: Call) -> None:
+    def _wait(self, step: Step, call: Form) -> None:
         if "event" in call.fields:
             require(step.event in self.order.events, "its event has not been recorded")
             self.order.wait(self.order.events[step.event])
@@ -223,12 +223,12 @@ class Rules:
         else:
             self.order.wait_for_all()
 
-    def _begin(self, step: Step, call: Call) -> None:
+    def _begin(self, step: Step, call: Form) -> None:
         require(step.stream, "the default stream cannot be captured")
         self.capture = Graph(step.stream)
         self.capture.order.streams[step.stream] = 0
 
-    def _end(self, step: Step, call: Call) -> None:
+    def _end(self, step: Step, call: Form) -> None:
         graph = self.capture
         if not graph or graph.origin != step.stream:
             raise Invalid("no capture began on its stream")
@@ -244,13 +244,13 @@ class Rules:
             require(self.buffers.get(number) is memory, "its graph's memory is gone")
         return graph
 
-    def _instantiate(self, step: Step, call: Call) -> None:
+    def _instantiate(self, step: Step, call: Form) -> None:
         require(step.graph not in self.executables, "its graph has been instantiated")
         self.executables[step.graph] = self._usable(self.graphs.get(step.graph))
 
-    def _replay(self, step: Step, call: Call) -> None:
+    def _replay(self, step: Step, call: Form) -> None:
         self._queue(step.stream, self._usable(self.executables.get(step.graph)).touches)
 
-    def _discard(self, step: Step, call: Call) -> None:
+    def _discard(self, step: Step, call: Form) -> None:
         kept = self.graphs if step.call == "cuGraphDestroy" else self.executables
         require(kept.pop(step.graph, None), "there is no such graph")

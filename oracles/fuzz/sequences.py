@@ -37,4 +37,4 @@ def summed(data: Data, steps: list[list[Any]], sums: list[int]) -> Iterator[Expe
 
 
 def trial(data: Data, steps: list[list[Any]]) -> Iterator[Expected]:
-    yield Expected("tried", len(steps))
+    yield Expected("wrong_checks", 0)

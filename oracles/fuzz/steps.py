@@ -40,7 +40,9 @@ class Step(NamedTuple):
     thread: int = 0  # 1 if a new thread of the host makes the launch
 
 
-class Call(NamedTuple):
+class Form(NamedTuple):
+    """What the steps of one name take and do."""
+
     kind: str  # names the method for it, in the rules, the executor and the C export alike
     fields: tuple[str, ...]
     dst: frozenset[str] = NONE  # the memory that it takes there
@@ -55,7 +57,7 @@ def _fields(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
-def _with_async(name: str, call: Call) -> dict[str, Call]:
+def _with_async(name: str, call: Form) -> dict[str, Form]:
     return {name: call, f"{name}Async": call._replace(fields=(*call.fields, "stream"))}
 
 
@@ -65,57 +67,57 @@ _COPY_2D = (*_COPY, "rows", "dst_pitch", "src_pitch")
 _ANY = DEVICE | HOST
 
 CALLS = {
-    "malloc": Call("allocate", _NEW, memory="pageable"),
-    "cuMemAlloc": Call("allocate", _NEW, memory="device"),
-    "cuMemAllocPitch": Call("allocate", (*_NEW, "rows"), memory="device"),
-    "cuMemAllocManaged": Call("allocate", (*_NEW, "value"), memory="managed", flags=(1,), needs="concurrent_managed"),
-    "cuMemAllocAsync": Call("allocate", (*_NEW, "stream"), memory="pooled", needs="pools"),
-    "cuMemAllocHost": Call("allocate", _NEW, memory="pinned"),
-    "cuMemHostAlloc": Call("allocate", (*_NEW, "value"), memory="pinned", flags=(0, 1, 2, 3), needs="mapped_host"),
-    "cuMemHostRegister": Call("lock", ("dst",), frozenset({"pageable"}), memory="registered", needs="host_register"),
-    "cuMemHostUnregister": Call("lock", ("dst",), frozenset({"registered"}), memory="pageable"),
-    "free": Call("free", ("dst",), frozenset({"pageable"})),
-    "cuMemFree": Call("free", ("dst",), DEVICE),
-    "cuMemFreeAsync": Call("free", ("dst", "stream"), frozenset({"pooled"})),
-    "cuMemFreeHost": Call("free", ("dst",), frozenset({"pinned"})),
-    "repeat": Call("repeat", ("value",)),  # the steps from here to `end`, that many times
-    "end": Call("repeat", ()),
-    "write": Call("write", _WRITE, HOST_REACH),
-    "check": Call("check", _fields("src src_at size"), src=HOST_REACH),
-    **_with_async("cuMemcpyHtoD", Call("copy", _COPY, DEVICE, HOST)),
-    **_with_async("cuMemcpyDtoH", Call("copy", _COPY, HOST, DEVICE)),
-    **_with_async("cuMemcpyDtoD", Call("copy", _COPY, DEVICE, DEVICE)),
-    **_with_async("cuMemcpy", Call("copy", _COPY, _ANY, _ANY)),
-    **_with_async("cuMemcpy2D", Call("copy", _COPY_2D, _ANY, _ANY)),
-    "cuMemcpy2DUnaligned": Call("copy", _COPY_2D, _ANY, _ANY),
-    **_with_async("cuMemcpy3D", Call("copy", (*_COPY_2D, "depth", "gap"), _ANY, _ANY)),
-    "paint": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
-    "spell": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
-    "stage": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH, needs="large_shared"),
-    "stir": Call("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
-    "mix": Call("launch", (*_COPY, "value", *_LAUNCH), KERNEL_REACH, KERNEL_REACH),
-    "stall": Call("stall", ("stream",)),
-    "cuStreamCreate": Call("create", ("stream", "value"), flags=(0, 1)),
-    "cuStreamDestroy": Call("destroy", ("stream",)),
-    "cuEventCreate": Call("create", ("event", "value"), flags=(0, 1, 2, 3)),
-    "cuEventDestroy": Call("destroy", ("event",)),
-    "cuEventRecord": Call("record", ("event", "stream")),
-    "cuStreamWaitEvent": Call("follow", ("stream", "event")),
-    "cuCtxSynchronize": Call("wait", ()),
-    "cuStreamSynchronize": Call("wait", ("stream",)),
-    "cuEventSynchronize": Call("wait", ("event",)),
-    "cuStreamQuery": Call("wait", ("stream",)),  # the queries repeat until the work is done
-    "cuEventQuery": Call("wait", ("event",)),
-    "cuStreamBeginCapture": Call("begin", ("stream", "value"), flags=(0, 1, 2), needs="graphs"),
-    "cuStreamEndCapture": Call("end", ("stream", "graph")),
-    "cuGraphInstantiate": Call("instantiate", ("graph",)),
-    "cuGraphLaunch": Call("replay", ("graph", "stream")),
-    "cuGraphDestroy": Call("discard", ("graph",)),
-    "cuGraphExecDestroy": Call("discard", ("graph",)),
+    "malloc": Form("allocate", _NEW, memory="pageable"),
+    "cuMemAlloc": Form("allocate", _NEW, memory="device"),
+    "cuMemAllocPitch": Form("allocate", (*_NEW, "rows"), memory="device"),
+    "cuMemAllocManaged": Form("allocate", (*_NEW, "value"), memory="managed", flags=(1,), needs="concurrent_managed"),
+    "cuMemAllocAsync": Form("allocate", (*_NEW, "stream"), memory="pooled", needs="pools"),
+    "cuMemAllocHost": Form("allocate", _NEW, memory="pinned"),
+    "cuMemHostAlloc": Form("allocate", (*_NEW, "value"), memory="pinned", flags=(0, 1, 2, 3), needs="mapped_host"),
+    "cuMemHostRegister": Form("lock", ("dst",), frozenset({"pageable"}), memory="registered", needs="host_register"),
+    "cuMemHostUnregister": Form("lock", ("dst",), frozenset({"registered"}), memory="pageable"),
+    "free": Form("free", ("dst",), frozenset({"pageable"})),
+    "cuMemFree": Form("free", ("dst",), DEVICE),
+    "cuMemFreeAsync": Form("free", ("dst", "stream"), frozenset({"pooled"})),
+    "cuMemFreeHost": Form("free", ("dst",), frozenset({"pinned"})),
+    "repeat": Form("repeat", ("value",)),  # the steps from here to `end`, that many times
+    "end": Form("repeat", ()),
+    "write": Form("write", _WRITE, HOST_REACH),
+    "check": Form("check", _fields("src src_at size"), src=HOST_REACH),
+    **_with_async("cuMemcpyHtoD", Form("copy", _COPY, DEVICE, HOST)),
+    **_with_async("cuMemcpyDtoH", Form("copy", _COPY, HOST, DEVICE)),
+    **_with_async("cuMemcpyDtoD", Form("copy", _COPY, DEVICE, DEVICE)),
+    **_with_async("cuMemcpy", Form("copy", _COPY, _ANY, _ANY)),
+    **_with_async("cuMemcpy2D", Form("copy", _COPY_2D, _ANY, _ANY)),
+    "cuMemcpy2DUnaligned": Form("copy", _COPY_2D, _ANY, _ANY),
+    **_with_async("cuMemcpy3D", Form("copy", (*_COPY_2D, "depth", "gap"), _ANY, _ANY)),
+    "paint": Form("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
+    "spell": Form("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
+    "stage": Form("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH, needs="large_shared"),
+    "stir": Form("launch", (*_WRITE, *_LAUNCH), KERNEL_REACH),
+    "mix": Form("launch", (*_COPY, "value", *_LAUNCH), KERNEL_REACH, KERNEL_REACH),
+    "stall": Form("stall", ("stream",)),
+    "cuStreamCreate": Form("create", ("stream", "value"), flags=(0, 1)),
+    "cuStreamDestroy": Form("destroy", ("stream",)),
+    "cuEventCreate": Form("create", ("event", "value"), flags=(0, 1, 2, 3)),
+    "cuEventDestroy": Form("destroy", ("event",)),
+    "cuEventRecord": Form("record", ("event", "stream")),
+    "cuStreamWaitEvent": Form("follow", ("stream", "event")),
+    "cuCtxSynchronize": Form("wait", ()),
+    "cuStreamSynchronize": Form("wait", ("stream",)),
+    "cuEventSynchronize": Form("wait", ("event",)),
+    "cuStreamQuery": Form("wait", ("stream",)),  # the queries repeat until the work is done
+    "cuEventQuery": Form("wait", ("event",)),
+    "cuStreamBeginCapture": Form("begin", ("stream", "value"), flags=(0, 1, 2), needs="graphs"),
+    "cuStreamEndCapture": Form("end", ("stream", "graph")),
+    "cuGraphInstantiate": Form("instantiate", ("graph",)),
+    "cuGraphLaunch": Form("replay", ("graph", "stream")),
+    "cuGraphDestroy": Form("discard", ("graph",)),
+    "cuGraphExecDestroy": Form("discard", ("graph",)),
 }
 for _bits in (8, 16, 32):
-    CALLS |= _with_async(f"cuMemsetD{_bits}", Call("fill", _WRITE, DEVICE, unit=_bits // 8))
-    CALLS |= _with_async(f"cuMemsetD2D{_bits}", Call("fill", (*_WRITE, "rows", "dst_pitch"), DEVICE, unit=_bits // 8))
+    CALLS |= _with_async(f"cuMemsetD{_bits}", Form("fill", _WRITE, DEVICE, unit=_bits // 8))
+    CALLS |= _with_async(f"cuMemsetD2D{_bits}", Form("fill", (*_WRITE, "rows", "dst_pitch"), DEVICE, unit=_bits // 8))
 
 WORK = ("copy", "fill", "launch")
 WAITS = [name for name, call in CALLS.items() if call.kind == "wait"]
@@ -167,17 +169,12 @@ def grid(step: Step) -> list[int]:
     return blocks
 
 
-def description(step: Step, on_host: tuple[bool, bool]) -> dict[str, int]:
-    """The members of a CUDA_MEMCPY2D or 3D, with each address as an offset into its buffer."""
-    three = "3D" in step.call
-    members = {"WidthInBytes": step.size, "Height": step.rows} | ({"Depth": step.depth} if three else {})
-    sides = ("dst", step.dst_at, step.dst_pitch), ("src", step.src_at, step.src_pitch)
-    for (side, at, pitch), host in zip(sides, on_host, strict=True):
+def sides(step: Step) -> list[tuple[int, int, int, int, int]]:
+    """For a 2D or 3D copy's destination and source: an offset into the buffer, the pitch, rows a slice, X and Y."""
+    found = []
+    for at, pitch in ((step.dst_at, step.dst_pitch), (step.src_at, step.src_pitch)):
         # As much of the offset as may goes into X and Y, so that the driver has them to get right.
         x = at % pitch if at % pitch + step.size <= pitch else 0
-        y = min(at // pitch, step.gap) if three else at // pitch
-        members[side + ("Host" if host else "Device")] = at - y * pitch - x
-        members |= {f"{side}XInBytes": x, f"{side}Y": y, f"{side}Pitch": pitch}
-        if three:
-            members[f"{side}Height"] = step.rows + step.gap
-    return members
+        y = min(at // pitch, step.gap) if "3D" in step.call else at // pitch
+        found.append((at - y * pitch - x, pitch, step.rows + step.gap if "3D" in step.call else 0, x, y))
+    return found

@@ -9,13 +9,16 @@ from gpuvet.oracles.results import Expected
 BLOCK = 32
 
 
-def printed(data: Data, threads: int) -> Iterator[Expected]:
-    lines = [
+def lines(data: Data, threads: int) -> list[str]:
+    return [
         f"gpuvet {thread:04d} {int(value):d} {int(value) % (1 << 32):08x} {int(value) * 65537:d} {value / 4:.2f} text"
         for thread, value in enumerate(data.ints("values", threads, -(1 << 20), 1 << 20))
     ]
+
+
+def printed(data: Data, threads: int) -> Iterator[Expected]:
     yield Expected("lines_on_standard_output", threads)
-    yield Expected("text", "\n".join(lines).encode(), threads=threads)
+    yield Expected("text", "\n".join(lines(data, threads)).encode(), threads=threads)
 
 
 def refused(data: Data, why: str) -> Iterator[Expected]:

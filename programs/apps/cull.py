@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuvet import Buffer, Data, Gpu, program
-from gpuvet.guest_runner.errors import Wrong
+from gpuvet import Buffer, Data, Gpu, Wrong, program
 from gpuvet.oracles.apps import cull as oracle
 
 _SIZES = [(1, 1, 1), (1000, 0, 1), (1000, 5000, 5001), (4099, 20_011, 4), (65_537, 300_007, 5)]

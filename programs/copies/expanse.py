@@ -5,13 +5,12 @@ import os
 import numpy as np
 
 from gpuvet import Data, Gpu
-from gpuvet.guest_runner.buffers import host_array
-from gpuvet.guest_runner.supervisor.ring import memory_file
 from gpuvet.oracles.copies.huge import PIECE, TILE, background, row_starts
 from gpuvet.oracles.copies.plans import Box, round_up
 from gpuvet.oracles.data import Array
 from gpuvet.programs.support import pages, pattern
 from gpuvet.programs.support.kinds import Block, peek
+from gpuvet.programs.support.pages import host_array
 
 GRID = (4096, 256)
 
@@ -48,7 +47,7 @@ def tiled_host(gpu: Gpu, nbytes: int, populate: bool = True) -> tuple[Block, dic
     """
     whole = round_up(nbytes, TILE)
     own = {0, nbytes // 2 // TILE * TILE, whole - TILE}
-    address, fd = pages.reserve(gpu, whole), memory_file("gpuvet-tile")
+    address, fd = pages.reserve(gpu, whole), pages.memory_file("gpuvet-tile")
     gpu.defer(os.close, fd)
     os.posix_fallocate(fd, 0, TILE)
     host_array(pages.share(address + TILE, TILE, fd, populate), TILE)[:] = (

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.errors import CallFailed
+from gpuvet import CallFailed, Data, Gpu, program
 from gpuvet.oracles.copies import huge as oracle
 from gpuvet.oracles.copies import plans
 from gpuvet.oracles.copies.huge import FORMS, LEAD, PIECE, TILE
@@ -18,7 +17,7 @@ from gpuvet.oracles.pattern import pattern as pattern_bytes
 from gpuvet.programs.copies.expanse import GRID, count_right, paint, take_rows, tiled_host
 from gpuvet.programs.copies.issuer import Issuer, issuers
 from gpuvet.programs.support import kinds, pattern
-from gpuvet.programs.support.kinds import Block, gated, peek
+from gpuvet.programs.support.kinds import Block, peek
 from gpuvet.programs.support.timing import rates
 
 CALLS = ("cuMemcpyDtoD", "cuMemcpy", "cuMemcpyPeer", "cuMemcpy2D", "cuMemcpy3D")
@@ -73,7 +72,11 @@ def aliased_fill(gpu: Gpu, data: Data) -> Iterator[Any]:
         yield count_right(gpu, "count_equal", start + body - tile, tile + fill.target.end - body, _word(fill))
 
 
-@gated(oracle.copies, [{"call": call, "bytes_log2": 32} for call in CALLS] + [{"call": CALLS[0], "bytes_log2": 31}])
+@program(
+    oracle=oracle.copies,
+    cases=[{"call": call, "bytes_log2": 32} for call in CALLS] + [{"call": CALLS[0], "bytes_log2": 31}],
+    needs=kinds.needs(),
+)
 def copies(gpu: Gpu, data: Data, call: str, bytes_log2: int) -> Iterator[Any]:
     """A copy of gigabytes within the device puts every byte in its place and stops at its end."""
     box = oracle.box_past(1 << bytes_log2, call)
@@ -97,14 +100,18 @@ def _whole_or_by_rows(gpu: Gpu, far: Box, near: Box, issue: Callable[[Box, Box],
     try:
         issue(far, near)
     except CallFailed as error:
-        refused = "INVALID_VALUE" in str(error) or "INVALID_PITCH" in str(error)
+        refused = error.status == "CUDA_ERROR_INVALID_VALUE"
         if not refused or far.pitch <= gpu.attribute("MAX_PITCH"):
             raise
         for starts in zip(oracle.row_starts(far), oracle.row_starts(near), strict=True):
             issue(*(Box(start, PIECE, pitch=512, rows=1) for start in starts))
 
 
-@gated(oracle.far_copies, [{"call": call} for call in ("cuMemcpyHtoD", *CALLS[:2], *CALLS[3:])])
+@program(
+    oracle=oracle.far_copies,
+    cases=[{"call": call} for call in ("cuMemcpyHtoD", *CALLS[:2], *CALLS[3:])],
+    needs=kinds.needs(),
+)
 def far_copies(gpu: Gpu, data: Data, call: str) -> Iterator[Any]:
     """Small copies to and from places more than 2^31 and 2^32 bytes into an allocation touch those places alone."""
     block = Block(gpu, "device", FAR)
@@ -157,7 +164,7 @@ def overlong(gpu: Gpu, data: Data) -> Iterator[Any]:
             issuer.call(call, target.ptr, source.ptr, size)
             yield f"{issuer.name(call)} accepted {size} bytes for an allocation of {device.nbytes}"
         except CallFailed as error:
-            yield "refused" if "INVALID_VALUE" in str(error) else str(error)
+            yield "refused" if error.status == "CUDA_ERROR_INVALID_VALUE" else str(error)
 
 
 @program(

@@ -1,27 +1,16 @@
 """Turns a planned copy or fill into a driver call, in any of the four forms that each call has."""
 
-import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from cuda.bindings import driver
 
 from gpuvet import Gpu
-from gpuvet.guest_runner.api.door import error_name
-from gpuvet.guest_runner.errors import CallFailed
 from gpuvet.oracles.copies import plans
 from gpuvet.oracles.copies.plans import Box, Copies, Copy, Fill, Fills
+from gpuvet.programs.support.boxes import Side, copy_2d, copy_3d
 from gpuvet.programs.support.kinds import Block
-
-_PER_THREAD_STREAM = 2
-_PER_THREAD_SYMBOL = int(driver.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
-_DESCRIPTORS = {
-    "cuMemcpy2D": driver.CUDA_MEMCPY2D,
-    "cuMemcpy2DUnaligned": driver.CUDA_MEMCPY2D,
-    "cuMemcpy3D": driver.CUDA_MEMCPY3D,
-    "cuMemcpy3DPeer": driver.CUDA_MEMCPY3D_PEER,
-}
-_MEMBERS = {call: set(dir(descriptor)) for call, descriptor in _DESCRIPTORS.items()}
+from gpuvet.programs.support.lanes import by_pointer
 
 
 class Issuer:
@@ -30,28 +19,24 @@ class Issuer:
     def __init__(self, gpu: Gpu, form: str, unified: bool = False) -> None:
         self.gpu, self.form = gpu, form
         self._unified = unified
-        self._addresses: dict[str, int] = {}
         self._per_thread = form in ("ptds", "ptsz")
-        self._queued = form in ("async", "ptsz")
-        self.stream = gpu.stream() if form == "async" else _PER_THREAD_STREAM if self._per_thread else 0
+        self._ending = "Async" if form in ("async", "ptsz") else ""
+        self._door = by_pointer(gpu, per_thread=True) if self._per_thread else gpu.door
+        self.stream = gpu.stream() if form == "async" else driver.CU_STREAM_PER_THREAD if self._per_thread else 0
 
     def name(self, call: str) -> str:
-        return call + "Async" * self._queued + f"_{self.form}" * self._per_thread
+        return call + self._ending + (f"_{self.form}" if self._per_thread else "")
 
     def wait(self) -> None:
         self.gpu.cu.cuStreamSynchronize(self.stream)
 
     def call(self, call: str, *args: Any) -> None:
-        if self._per_thread:
-            self._call_per_thread(call, (*args, 0) if self._queued else args)
-        elif self._queued:
-            self.gpu.door.checked(call + "Async", (*args, self.stream))
-        else:
-            self.gpu.door.checked(call, args)
+        stream = 0 if self._per_thread else self.stream
+        self._door.entry(call + self._ending).checked(*((*args, stream) if self._ending else args))
 
     def copy(self, call: str, target: Block, source: Block, copy: Copy) -> None:
         to, start, width = target.ptr + copy.target.start, source.ptr + copy.source.start, copy.target.width
-        if call in _DESCRIPTORS:
+        if call.startswith(("cuMemcpy2D", "cuMemcpy3D")):
             self.call(call, self.describe(call, target, source, copy))
         elif call == "cuMemcpyPeer":
             self.call(call, to, self.gpu.context, start, self.gpu.context, width)
@@ -64,37 +49,17 @@ class Issuer:
         self.call(fill_call(fill), target.ptr + box.first, *args)
 
     def describe(self, call: str, target: Block, source: Block, copy: Copy) -> Any:
-        descriptor = _DESCRIPTORS[call]()
-        members = {"WidthInBytes": copy.target.width, "Height": copy.target.height, "Depth": copy.target.depth}
-        for side, block, box in (("dst", target, copy.target), ("src", source, copy.source)):
-            members |= {side + name: value for name, value in self._side(block, box).items()}
-        for name in members.keys() & _MEMBERS[call]:
-            setattr(descriptor, name, members[name])
-        return descriptor
+        box, context = copy.target, self.gpu.context if call.endswith("Peer") else None
+        sides = self._side(target, box, context), self._side(source, copy.source, context)
+        if "2D" in call:
+            return copy_2d(*sides, box.width, box.height)
+        return copy_3d(*sides, box.width, box.height, box.depth)
 
-    def _side(self, block: Block, box: Box) -> dict[str, Any]:
-        members = {"XInBytes": box.x, "Y": box.y, "Z": box.z, "Context": self.gpu.context}
-        types = driver.CUmemorytype
+    def _side(self, block: Block, box: Box, context: Any) -> Side:
         if block.kind == "array":
-            return members | {"MemoryType": types.CU_MEMORYTYPE_ARRAY, "Array": block.ptr}
-        members |= {"Pitch": box.pitch, "Height": box.rows}
-        if block.on_host and not self._unified:
-            return members | {"MemoryType": types.CU_MEMORYTYPE_HOST, "Host": block.ptr + box.start}
-        kind = types.CU_MEMORYTYPE_UNIFIED if self._unified else types.CU_MEMORYTYPE_DEVICE
-        return members | {"MemoryType": kind, "Device": block.ptr + box.start}
-
-    def _call_per_thread(self, call: str, args: Sequence[Any]) -> None:
-        # The bindings choose between the two sets of symbols once for the process, so these go through ctypes.
-        symbol = call + "Async" * self._queued
-        if symbol not in self._addresses:
-            self._addresses[symbol] = int(self.gpu.cu.cuGetProcAddress(symbol.encode(), 12000, _PER_THREAD_SYMBOL)[0])
-        if not (address := self._addresses[symbol]):
-            raise CallFailed(f"cuGetProcAddress does not find {self.name(call)}")
-        words = [int(arg) if hasattr(arg, "__int__") else arg.getPtr() for arg in args]
-        function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * len(words))(address)
-        text = f"{self.name(call)}({', '.join(map(hex, words))})"
-        if status := self.gpu.door.recorded(text, lambda: function(*words)):
-            raise CallFailed(f"{text} returned {error_name(status)} ({status})")
+            return Side("array", block.ptr, 0, 0, box.x, box.y, box.z, context)
+        memory = "unified" if self._unified else "host" if block.on_host else "device"
+        return Side(memory, block.ptr + box.start, box.pitch, box.rows, box.x, box.y, box.z, context)
 
 
 def fill_call(fill: Fill) -> str:

@@ -15,7 +15,8 @@ from gpuvet.oracles.copies.plans import Box, Copy
 from gpuvet.oracles.pattern import WINDOW, pattern
 from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, issuers
 from gpuvet.programs.copies.octaves import Sweep
-from gpuvet.programs.support.kinds import Block, gated
+from gpuvet.programs.support import kinds
+from gpuvet.programs.support.kinds import Block
 
 FORMS = ("sync", "async")
 WIDTHS = (8, 16, 32)
@@ -56,9 +57,13 @@ OTHER_FILLS = [{"bits": 8, "target": "pinned"}, {"bits": 16, "target": "managed"
 PINNED, GENERIC, PEER = MAIN[3:5], MAIN[5:8], MAIN[8:]
 
 
-@gated(oracle.copies, MAIN + OTHER + _with(PLAIN + GENERIC[2:] + PEER, forms="per_thread"))
-@gated(oracle.copies, _with(PLAIN + PINNED + GENERIC[:1] + PEER, sizes="large"))
-@gated(oracle.copies, _with(GENERIC[1:] + OTHER, sizes="large"), level="full")
+@program(
+    oracle=oracle.copies,
+    cases=MAIN + OTHER + _with(PLAIN + GENERIC[2:] + PEER, forms="per_thread"),
+    needs=kinds.needs(),
+)
+@program(oracle=oracle.copies, cases=_with(PLAIN + PINNED + GENERIC[:1] + PEER, sizes="large"), needs=kinds.needs())
+@program(oracle=oracle.copies, cases=_with(GENERIC[1:] + OTHER, sizes="large"), needs=kinds.needs(), level="full")
 def copies(
     gpu: Gpu, data: Data, call: str, source: str, target: str, sizes: str = "small", forms: str = "both"
 ) -> Iterator[Any]:
@@ -85,14 +90,18 @@ def every_pair(gpu: Gpu, data: Data, kinds: str) -> Iterator[Any]:
         yield landing.read()
 
 
-@gated(oracle.fills, FILLS + OTHER_FILLS + _with(FILLS, forms="per_thread") + _with(FILLS, sizes="large"))
+@program(
+    oracle=oracle.fills,
+    cases=FILLS + OTHER_FILLS + _with(FILLS, forms="per_thread") + _with(FILLS, sizes="large"),
+    needs=kinds.needs(),
+)
 def fills(gpu: Gpu, data: Data, bits: int, target: str, sizes: str = "small", forms: str = "both") -> Iterator[Any]:
     """Fills of no elements up to some MiB, at every alignment, set those elements and no others."""
     return check_fills(gpu, oracle.fill_sweep(data, bits, sizes), target, forms)
 
 
-@gated(oracle.many, _with(PLAIN[:1] + PINNED[1:] + PLAIN[2:], count=5100))
-@gated(oracle.many, _with(MAIN, count=66_000), level="full")
+@program(oracle=oracle.many, cases=_with(PLAIN[:1] + PINNED[1:] + PLAIN[2:], count=5100), needs=kinds.needs())
+@program(oracle=oracle.many, cases=_with(MAIN, count=66_000), needs=kinds.needs(), level="full")
 def many(gpu: Gpu, data: Data, call: str, source: str, target: str, count: int) -> Iterator[Any]:
     """Of thousands of small copies in a row, at every pair of alignments, none is lost or misplaced."""
     return check_copies(gpu, oracle.crowd(data, count), call, source, target, "both")
@@ -123,15 +132,23 @@ FULL_SWEEPS = [
 ]
 
 
-@gated(octaves.every_size, _sweeps("pageable", 14, "cuMemcpyHtoD") + _sweeps("device", 16, "cuMemsetD8"))
-@gated(octaves.every_size, SWEEPS, needs=["libcuda"])
-@gated(octaves.every_size, FULL_SWEEPS, needs=["libcuda"], level="full")
+@program(
+    oracle=octaves.every_size,
+    cases=_sweeps("pageable", 14, "cuMemcpyHtoD") + _sweeps("device", 16, "cuMemsetD8"),
+    needs=kinds.needs(),
+)
+@program(oracle=octaves.every_size, cases=SWEEPS, needs=kinds.needs("libcuda"))
+@program(oracle=octaves.every_size, cases=FULL_SWEEPS, needs=kinds.needs("libcuda"), level="full")
 def every_size(gpu: Gpu, data: Data, call: str, through: str, top: int) -> Iterator[Any]:
     """In each octave of size up to 2^top, fills and copies there and back are whole, and in their stream's order."""
     return Sweep(gpu, data, call, through, top).run()
 
 
-@gated(oracle.copies_in_order, _cross([{}], (*FORMS, "ptsz")), needs=["unified_addressing", "mapped_host"])
+@program(
+    oracle=oracle.copies_in_order,
+    cases=_cross([{}], (*FORMS, "ptsz")),
+    needs=kinds.needs("unified_addressing", "mapped_host"),
+)
 def copies_in_order(gpu: Gpu, data: Data, form: str) -> Iterator[Any]:
     """A copy comes after the kernel that makes its source, and before the one that spoils it."""
     issuer, x = Issuer(gpu, form), gpu.upload(data.bits("x", N))
@@ -155,7 +172,7 @@ def copies_in_order(gpu: Gpu, data: Data, form: str) -> Iterator[Any]:
         yield at_return.get(landing, landing.read()).view(np.uint32)
 
 
-@gated(oracle.fills_in_order, _cross([{}], (*FORMS, "ptsz")))
+@program(oracle=oracle.fills_in_order, cases=_cross([{}], (*FORMS, "ptsz")), needs=kinds.needs())
 def fills_in_order(gpu: Gpu, data: Data, form: str) -> Iterator[Any]:
     """A fill comes after the kernel before it and before the kernel after it."""
     issuer, planned = Issuer(gpu, form), oracle.ordered_fills(data)
@@ -172,7 +189,7 @@ def fills_in_order(gpu: Gpu, data: Data, form: str) -> Iterator[Any]:
         yield block.read().view(np.uint32)
 
 
-@gated(oracle.relay, [{"through": kind} for kind in ("pinned", "registered")])
+@program(oracle=oracle.relay, cases=[{"through": kind} for kind in ("pinned", "registered")], needs=kinds.needs())
 def relay(gpu: Gpu, data: Data, through: str) -> Iterator[Any]:
     """A download feeds an upload on one stream, so the upload must read its source when it runs, not when queued."""
     x, y, middle, stream = gpu.upload(data.bits("x", N)), gpu.alloc(N), Block(gpu, through, 4 * N), gpu.stream()
@@ -193,7 +210,11 @@ def relay(gpu: Gpu, data: Data, through: str) -> Iterator[Any]:
 REUSED = _cross(_routes("cuMemcpyHtoD", "pageable device"), FORMS) + _cross(PINNED[:1], ("sync",))
 
 
-@gated(oracle.source_reused, [{**case, "size": size} for case in REUSED for size in (1000, 300_000)])
+@program(
+    oracle=oracle.source_reused,
+    cases=[{**case, "size": size} for case in REUSED for size in (1000, 300_000)],
+    needs=kinds.needs(),
+)
 def source_reused(gpu: Gpu, data: Data, call: str, source: str, target: str, form: str, size: int) -> Iterator[Any]:
     """The source of an upload that is synchronous, or from pageable memory, may change as soon as the call returns."""
     issuer, values = Issuer(gpu, form), pattern(data.key("source"), 0, size)

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.buffers import poisoned
+from gpuvet import Data, Gpu, poisoned, program
 from gpuvet.oracles.copies import pitched as oracle
 from gpuvet.oracles.copies import plans
 from gpuvet.oracles.copies.plans import Box, Copy
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.mismatch import DEVICE_POISON
 from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, issuers
-from gpuvet.programs.support.kinds import Block, gated, peek
+from gpuvet.programs.support import kinds
+from gpuvet.programs.support.kinds import Block, peek
 
 CALLS = ("cuMemcpy2D", "cuMemcpy3D")
 UP, DOWN, ACROSS = ("pageable", "device"), ("device", "pageable"), ("device", "device")
@@ -26,11 +26,30 @@ def _cases(calls: tuple[str, ...], routes: list[tuple[str, str]], **more: Any) -
     return [{"call": call, "source": source, "target": target, **more} for call in calls for source, target in routes]
 
 
-@gated(oracle.copies, _cases(CALLS, [UP, DOWN, ACROSS, PINNED_UP, PINNED_DOWN, ("registered", "pageable")]))
-@gated(oracle.copies, _cases(CALLS, [ACROSS], forms="per_thread") + _cases(("cuMemcpy3DPeer",), [ACROSS]))
-@gated(oracle.copies, _cases(("cuMemcpy2DUnaligned",), [UP, DOWN, ACROSS], forms="sync"))
-@gated(oracle.copies, _cases(CALLS[:1], [UP, DOWN], shapes="large") + _cases(CALLS[1:], [ACROSS], shapes="large"))
-@gated(oracle.copies, _cases(CALLS, [PINNED_UP, PINNED_DOWN], shapes="large"), level="full")
+@program(
+    oracle=oracle.copies,
+    cases=_cases(CALLS, [UP, DOWN, ACROSS, PINNED_UP, PINNED_DOWN, ("registered", "pageable")]),
+    needs=kinds.needs(),
+)
+@program(
+    oracle=oracle.copies,
+    cases=_cases(CALLS, [ACROSS], forms="per_thread") + _cases(("cuMemcpy3DPeer",), [ACROSS]),
+    needs=kinds.needs(),
+)
+@program(
+    oracle=oracle.copies, cases=_cases(("cuMemcpy2DUnaligned",), [UP, DOWN, ACROSS], forms="sync"), needs=kinds.needs()
+)
+@program(
+    oracle=oracle.copies,
+    cases=_cases(CALLS[:1], [UP, DOWN], shapes="large") + _cases(CALLS[1:], [ACROSS], shapes="large"),
+    needs=kinds.needs(),
+)
+@program(
+    oracle=oracle.copies,
+    cases=_cases(CALLS, [PINNED_UP, PINNED_DOWN], shapes="large"),
+    needs=kinds.needs(),
+    level="full",
+)
 def copies(
     gpu: Gpu, data: Data, call: str, source: str, target: str, shapes: str = "small", forms: str = "both"
 ) -> Iterator[Any]:
@@ -38,7 +57,11 @@ def copies(
     return check_copies(gpu, oracle.boxes(data, call, source, target, shapes), call, source, target, forms)
 
 
-@gated(oracle.copies, _cases(CALLS[:1], [PINNED_UP]) + _cases(CALLS[1:], [DOWN]), needs=["unified_addressing"])
+@program(
+    oracle=oracle.copies,
+    cases=_cases(CALLS[:1], [PINNED_UP]) + _cases(CALLS[1:], [DOWN]),
+    needs=kinds.needs("unified_addressing"),
+)
 def unified(gpu: Gpu, data: Data, call: str, source: str, target: str) -> Iterator[Any]:
     """Given CU_MEMORYTYPE_UNIFIED, the driver works out the direction by itself."""
     plan = oracle.boxes(data, call, source, target, "small")
@@ -52,8 +75,12 @@ def fills(gpu: Gpu, data: Data, bits: int, shapes: str = "small", forms: str = "
     return check_fills(gpu, oracle.rectangles(data, bits, shapes), "device", forms)
 
 
-@gated(oracle.many, _cases(CALLS[:1], [PINNED_UP], count=300) + _cases(CALLS[1:], [PINNED_DOWN], count=300))
-@gated(oracle.many, _cases(CALLS, [PINNED_UP, DOWN], count=4200), level="full")
+@program(
+    oracle=oracle.many,
+    cases=_cases(CALLS[:1], [PINNED_UP], count=300) + _cases(CALLS[1:], [PINNED_DOWN], count=300),
+    needs=kinds.needs(),
+)
+@program(oracle=oracle.many, cases=_cases(CALLS, [PINNED_UP, DOWN], count=4200), needs=kinds.needs(), level="full")
 def many(gpu: Gpu, data: Data, call: str, source: str, target: str, count: int) -> Iterator[Any]:
     """Of a long row of small pitched copies, none is lost or takes another's descriptor."""
     return check_copies(gpu, oracle.crowd(data, count), call, source, target, "both")

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Buffer, Data, Gpu, program
-from gpuvet.guest_runner.buffers import GUARD, poisoned
+from gpuvet import Buffer, Data, Gpu, poisoned, program
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.errors import bad_calls as oracle
 from gpuvet.oracles.errors import faults
 from gpuvet.oracles.errors.bad_calls import N
+from gpuvet.programs.support.boxes import Side, copy_2d
 from gpuvet.programs.support.faulting import provoke
 
 _PAGE = 4096
@@ -38,11 +38,8 @@ def _register_twice(gpu: Gpu, x: Buffer) -> str:
 
 
 def _copy_2d_past_pitch(gpu: Gpu, x: Buffer) -> str:
-    copy, source = driver.CUDA_MEMCPY2D(), _pageable()
-    copy.srcMemoryType, copy.srcHost, copy.srcPitch = driver.CUmemorytype.CU_MEMORYTYPE_HOST, source.ctypes.data, 64
-    copy.dstMemoryType, copy.dstDevice, copy.dstPitch = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE, x.ptr, 32
-    copy.WidthInBytes, copy.Height = 64, 4
-    return gpu.code.cuMemcpy2D(copy)
+    source = _pageable()
+    return gpu.code.cuMemcpy2D(copy_2d(Side("device", x.ptr, 32), Side("host", source.ctypes.data, 64), 64, 4))
 
 
 def _recorded(gpu: Gpu, flags: int = 0) -> Any:
@@ -54,7 +51,7 @@ def _recorded(gpu: Gpu, flags: int = 0) -> Any:
 
 def _past_end(x: Buffer) -> int:
     """A size that reaches from the buffer to one byte past its allocation."""
-    return x.nbytes + GUARD + 1
+    return x.allocation.end - x.ptr + 1
 
 
 # Each gets a buffer `x` that it must leave as it is.

@@ -34,7 +34,7 @@ extern "C" __global__ void move_tiles(const __grid_constant__ TensorMap from, co
         asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;" ::"r"(arrival) : "memory");
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(arrival), "r"((u32)sizeof tile)
                      : "memory");
-        asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        asm volatile("cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes "
                      "[%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(tile)),
                      "l"(&from), "r"(x), "r"(y), "r"(arrival)
                      : "memory");

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.buffers import poisoned
+from gpuvet import Data, Gpu, poisoned, program
 from gpuvet.oracles.execution import textures as texture_oracle
 from gpuvet.oracles.execution import units as oracle
 from gpuvet.oracles.execution.units import BLOCK, OPERANDS, THREADS

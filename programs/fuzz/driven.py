@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.errors import Wrong
+from gpuvet import Data, Gpu, Wrong, program
 from gpuvet.oracles.fuzz import sequences as oracle
 from gpuvet.oracles.fuzz.model import expectations
 from gpuvet.oracles.fuzz.steps import Step
@@ -19,10 +18,14 @@ def given(gpu: Gpu, data: Data, steps: list[list[Any]]) -> Iterator[Any]:
     return Executor(gpu).run([Step._make(row) for row in steps])
 
 
+def _quickly(gpu: Gpu, steps: list[list[Any]]) -> Iterator[Any]:
+    return Executor(gpu, describe=False).run([Step._make(row) for row in steps])
+
+
 def summed(gpu: Gpu, data: Data, steps: list[list[Any]], sums: list[int]) -> Iterator[Any]:
     """For speed: the host has run the model, and it runs here only to explain a checksum that differs."""
     found: list[int] = []
-    for seen in given(gpu, data, steps):
+    for seen in _quickly(gpu, steps):
         if isinstance(seen, bytes):
             found.append(zlib.crc32(seen))
             if found[-1] != sums[len(found) - 1]:
@@ -33,11 +36,9 @@ def summed(gpu: Gpu, data: Data, steps: list[list[Any]], sums: list[int]) -> Ite
 
 
 def trial(gpu: Gpu, data: Data, steps: list[list[Any]]) -> Iterator[Any]:
-    """Tells of a wrong check by a metric, so that the process lives on: a new one costs a hundred trials."""
-    for expected, value in zip(expectations(map(Step._make, steps)), given(gpu, data, steps), strict=True):
-        if expected.observe(value)[1]:
-            gpu.metric("wrong", 1, "checks")
-    yield len(steps)
+    """Runs on past a wrong check and tidies up, so that the process can live on: a new one costs a hundred trials."""
+    seen = zip(expectations(map(Step._make, steps)), _quickly(gpu, steps), strict=True)
+    yield sum(expected.observe(value)[1] is not None for expected, value in seen)
 
 
 for function, model in ((given, oracle.given), (summed, oracle.summed), (trial, oracle.trial)):

@@ -2,7 +2,6 @@
 
 import ctypes
 import struct
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,27 +9,25 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Gpu
-from gpuvet.guest_runner.api.door import error_name
-from gpuvet.guest_runner.buffers import host_array
-from gpuvet.guest_runner.errors import CallFailed, Wrong
-from gpuvet.guest_runner.linux import keep_freed_memory
+from gpuvet import Gpu, Wrong
 from gpuvet.oracles.fuzz.model import pattern
-from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, TABLE, Call, Step, description, grid
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, TABLE, Form, Step, grid, sides
 from gpuvet.programs.support import pages
+from gpuvet.programs.support.boxes import Side, copy_2d, copy_3d
+from gpuvet.programs.support.pages import host_array
+from gpuvet.programs.support.polling import poller
 
-POLL_SECONDS = 100
-_NOT_READY = int(driver.CUresult.CUDA_ERROR_NOT_READY)
-_MEMORY_TYPES = {True: driver.CUmemorytype.CU_MEMORYTYPE_HOST, False: driver.CUmemorytype.CU_MEMORYTYPE_DEVICE}
+_POLL_SECONDS = 100
 _DYNAMIC_SHARED = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _PARAMETERS = struct.Struct("QQII")
 
 
 class Executor:
-    def __init__(self, gpu: Gpu) -> None:
-        keep_freed_memory()  # for the checks and the model: the driver gets no address from the heap
+    def __init__(self, gpu: Gpu, describe: bool = True) -> None:
+        """Unless it is to `describe` calls, it records each by its name and step alone, which halves its cost."""
+        pages.keep_freed_memory()  # for the checks and the model: the driver gets no address from the heap
         self._gpu = gpu
-        self._call = gpu.door.enter  # naming a call by its step, not its arguments, halves its cost
+        self._entry, self._describe = gpu.door.entry, describe
         self._kernels = gpu.kernels.by_name
         self._label = ""
         self._pointers = {0: 0}
@@ -51,25 +48,32 @@ class Executor:
         if "stall" in names:
             _ = self._gpu.call_seconds  # measured by the first stall, which a capture would not allow
         methods = {name: getattr(self, "_" + call.kind) for name, call in CALLS.items()}
+        mark = self._gpu.door.driver.ring.mark
         for number, step in enumerate(steps, 1):
-            self._label = f"#{number}"
+            mark(number)
+            self._label = f"(step {number})"
             if (seen := methods[step.call](step, CALLS[step.call])) is not None:
                 yield seen
+        mark(0)
         yield len(steps)
 
-    def _cu(self, name: str, *args: Any) -> Any:
-        return self._call(name, args, name + self._label)[1]
+    def _call(self, name: str, args: tuple[Any, ...], label: str) -> Any:
+        entry = self._entry(name)
+        return entry.enter(args, entry.describer.text(args) if self._describe else label)[1:]
 
-    def _queued(self, step: Step, call: Call, *args: Any) -> Any:
+    def _cu(self, name: str, *args: Any) -> Any:
+        return self._call(name, args, name + self._label)
+
+    def _queued(self, step: Step, call: Form, *args: Any) -> Any:
         """The call, with its stream if it takes one."""
         if "stream" in call.fields:
             args = (*args, self._streams[step.stream])
-        return self._call(step.call, args, step.call + self._label)[1]
+        return self._call(step.call, args, step.call + self._label)
 
-    def _repeat(self, step: Step, call: Call) -> None:
+    def _repeat(self, step: Step, call: Form) -> None:
         """The sequence comes unrolled."""
 
-    def _allocate(self, step: Step, call: Call) -> None:
+    def _allocate(self, step: Step, call: Form) -> None:
         if step.call == "malloc":
             pointer = pages.new(step.size)  # so that an address comes back with other pages behind it
         elif step.call == "cuMemAllocPitch":
@@ -82,48 +86,49 @@ class Executor:
             raise Wrong(f"{step.call}{self._label} returned success and a null pointer")
         self._pointers[step.dst], self._made[step.dst] = int(pointer), step
 
-    def _lock(self, step: Step, call: Call) -> None:
+    def _lock(self, step: Step, call: Form) -> None:
         more = (self._made[step.dst].size, 0) if call.memory == "registered" else ()
         self._cu(step.call, self._pointers[step.dst], *more)
 
-    def _free(self, step: Step, call: Call) -> None:
+    def _free(self, step: Step, call: Form) -> None:
         if step.call == "free":
             pages.drop(self._pointers.pop(step.dst), self._made[step.dst].size)
         else:
             self._queued(step, call, self._pointers.pop(step.dst))
 
-    def _write(self, step: Step, call: Call) -> None:
+    def _write(self, step: Step, call: Form) -> None:
         host_array(self._pointers[step.dst] + step.dst_at, step.size)[:] = pattern(step.value, step.size)
 
-    def _check(self, step: Step, call: Call) -> bytes:
+    def _check(self, step: Step, call: Form) -> bytes:
         return ctypes.string_at(self._pointers[step.src] + step.src_at, step.size)
 
-    def _copy(self, step: Step, call: Call) -> None:
+    def _copy(self, step: Step, call: Form) -> None:
         dst, src = self._pointers[step.dst], self._pointers[step.src]
         if "rows" not in call.fields:
             self._queued(step, call, dst + step.dst_at, src + step.src_at, step.size)
             return
-        copy = driver.CUDA_MEMCPY3D() if "depth" in call.fields else driver.CUDA_MEMCPY2D()
-        to_host, from_host = (CALLS[self._made[number].call].memory in HOST for number in (step.dst, step.src))
-        copy.dstMemoryType, copy.srcMemoryType = _MEMORY_TYPES[to_host], _MEMORY_TYPES[from_host]
-        bases = {"dstHost": dst, "dstDevice": dst, "srcHost": src, "srcDevice": src}
-        for member, value in description(step, (to_host, from_host)).items():
-            setattr(copy, member, bases.get(member, 0) + value)
-        self._queued(step, call, copy)
+        to, start = (
+            Side("host" if CALLS[self._made[number].call].memory in HOST else "device", base + at, *rest)
+            for number, base, (at, *rest) in zip((step.dst, step.src), (dst, src), sides(step), strict=True)
+        )
+        if "depth" in call.fields:
+            self._queued(step, call, copy_3d(to, start, step.size, step.rows, step.depth))
+        else:
+            self._queued(step, call, copy_2d(to, start, step.size, step.rows))
 
-    def _fill(self, step: Step, call: Call) -> None:
+    def _fill(self, step: Step, call: Form) -> None:
         dst, count = self._pointers[step.dst] + step.dst_at, step.size // call.unit
         if "rows" in call.fields:
             self._queued(step, call, dst, step.dst_pitch, step.value, count, step.rows)
         else:
             self._queued(step, call, dst, step.value, count)
 
-    def _launch(self, step: Step, call: Call) -> None:
+    def _launch(self, step: Step, call: Form) -> None:
         dst, src = self._pointers[step.dst] + step.dst_at, self._pointers[step.src] + step.src_at
         _PARAMETERS.pack_into(self._parameters.data, 0, dst, src, step.size, step.value)
         if step.call == "spell":
             self._parameters[_PARAMETERS.size :] = pattern(step.value, TABLE)
-        shape = (self._kernels[step.call].handle, *grid(step), step.block, 1, 1, SHARED * (step.call == "stage"))
+        shape = (self._kernels[step.call].handle, *grid(step), step.block, 1, 1, SHARED if step.call == "stage" else 0)
         args = (*shape, self._streams[step.stream], ctypes.addressof(self._table), 0)
         text = f"cuLaunchKernel<{step.call}>{self._label}"
         if not step.thread:
@@ -133,50 +138,45 @@ class Executor:
             thread.submit(self._cu, "cuCtxSetCurrent", self._gpu.context).result()
             thread.submit(self._call, "cuLaunchKernel", args, text).result()
 
-    def _stall(self, step: Step, call: Call) -> None:
+    def _stall(self, step: Step, call: Form) -> None:
         self._gpu.stall(self._streams[step.stream])
 
-    def _handles(self, step: Step, call: Call) -> tuple[dict[int, Any], int]:
+    def _handles(self, step: Step, call: Form) -> tuple[dict[int, Any], int]:
         return (self._events, step.event) if "event" in call.fields else (self._streams, step.stream)
 
-    def _create(self, step: Step, call: Call) -> None:
+    def _create(self, step: Step, call: Form) -> None:
         handles, number = self._handles(step, call)
         handles[number] = self._cu(step.call, step.value)[0]
 
-    def _destroy(self, step: Step, call: Call) -> None:
+    def _destroy(self, step: Step, call: Form) -> None:
         handles, number = self._handles(step, call)
         self._cu(step.call, handles.pop(number))
 
-    def _record(self, step: Step, call: Call) -> None:
+    def _record(self, step: Step, call: Form) -> None:
         self._queued(step, call, self._events[step.event])
 
-    def _follow(self, step: Step, call: Call) -> None:
+    def _follow(self, step: Step, call: Form) -> None:
         self._cu(step.call, self._streams[step.stream], self._events[step.event], 0)
 
-    def _wait(self, step: Step, call: Call) -> None:
+    def _wait(self, step: Step, call: Form) -> None:
         handles, number = self._handles(step, call)
         args = (handles[number],) if call.fields else ()
-        if "Query" not in step.call:
+        if "Query" in step.call:
+            poller(self._gpu.door, step.call, *args, seconds=_POLL_SECONDS)()
+        else:
             self._cu(step.call, *args)
-            return
-        deadline = time.monotonic() + POLL_SECONDS
-        while (status := self._gpu.door.call(step.call, args, self._label)[0]) == _NOT_READY:
-            if time.monotonic() > deadline:
-                break
-        if status:
-            raise CallFailed(f"{step.call}{self._label} returned {error_name(status)} ({status})")
 
-    def _begin(self, step: Step, call: Call) -> None:
+    def _begin(self, step: Step, call: Form) -> None:
         self._cu(step.call, self._streams[step.stream], driver.CUstreamCaptureMode(step.value))
 
-    def _end(self, step: Step, call: Call) -> None:
+    def _end(self, step: Step, call: Form) -> None:
         self._graphs[step.graph] = self._queued(step, call)[0]
 
-    def _instantiate(self, step: Step, call: Call) -> None:
+    def _instantiate(self, step: Step, call: Form) -> None:
         self._executables[step.graph] = self._cu(step.call, self._graphs[step.graph], 0)[0]
 
-    def _replay(self, step: Step, call: Call) -> None:
+    def _replay(self, step: Step, call: Form) -> None:
         self._queued(step, call, self._executables[step.graph])
 
-    def _discard(self, step: Step, call: Call) -> None:
+    def _discard(self, step: Step, call: Form) -> None:
         self._cu(step.call, (self._graphs if step.call == "cuGraphDestroy" else self._executables).pop(step.graph))

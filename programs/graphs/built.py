@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.buffers import poisoned
+from gpuvet import Data, Gpu, poisoned, program
 from gpuvet.oracles.graphs import built as oracle
 from gpuvet.oracles.graphs.pipeline import CHANGEABLE, NODES, parents, recipe
 from gpuvet.oracles.launches import launch as survey

@@ -1,6 +1,5 @@
 """Every way to launch a kernel, long unsynchronised chains, and each limit of a launch with one step past it."""
 
-import functools
 import math
 import time
 from collections.abc import Iterator
@@ -9,9 +8,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Buffer, Data, Gpu, program
-from gpuvet.guest_runner.api.door import error_name
-from gpuvet.guest_runner.errors import CallFailed, Wrong
+from gpuvet import Buffer, Data, Gpu, Skip, Wrong, program
 from gpuvet.oracles.launches import launch as oracle
 from gpuvet.oracles.ordering.models import word
 from gpuvet.programs.support import entries
@@ -53,20 +50,12 @@ def chain(gpu: Gpu, data: Data, stream: str, launches: int, entry: str = "kernel
     if entry == "ex":
         name, call = "cuLaunchKernelEx", (entries.configuration(lane, ONE, ONE), call[0], *call[-2:])
 
-    # Recording each of these calls would take longer than making it, so they are recorded by the batch.
-    def launch_all(batch: range) -> None:
-        launch = getattr(gpu.door.backend, name)
-        for index in batch:
-            values[2] = index
-            if status := int(launch(*call)[0]):
-                raise CallFailed(f"{name}<link> returned {error_name(status)} for launch {index}")
-
+    launch = gpu.door.prepare(name, *call)
     gpu.sync()
     gpu.stall(lane.stream, calls=100)  # so that the queue fills
-    for first in range(0, launches, 256):
-        batch = range(first, min(first + 256, launches))
-        text = f"{name}<link>(launches {first} to {batch[-1]})"
-        gpu.door.recorded(text, functools.partial(launch_all, batch))
+    for index in range(launches):
+        values[2] = index
+        launch()
     lane.sync()
     yield gpu.download(log)
 
@@ -222,6 +211,13 @@ def cluster(gpu: Gpu, data: Data, size: str, set_by: str) -> Iterator[Any]:
     entry, kernel, given = "ex", gpu.kernels.clustered, [int(length) for length in size.split("x")]
     if set_by == "kernel":
         entry, kernel, given = "kernel", gpu.kernels.by_name[f"clustered_{size}"], []
+    most = gpu.cu.cuOccupancyMaxPotentialClusterSize(
+        gpu.kernels.clustered.handle, entries.configuration(lane, grid, ONE)
+    )
+    if most < 2:
+        raise Wrong(f"the device advertises clusters, and cuOccupancyMaxPotentialClusterSize allows {most} blocks")
+    if most < math.prod(map(int, size.split("x"))):
+        raise Skip(f"this GPU allows clusters of at most {most} blocks")
     yield entries.attempt(lane, entry, kernel, [length - 1 for length in grid], ONE, x, cluster=given)
     entries.launch(lane, entry, kernel, grid, ONE, x, cluster=given)
     yield gpu.download(x)

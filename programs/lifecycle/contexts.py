@@ -10,7 +10,6 @@ from typing import Any
 from cuda.bindings import driver
 
 from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.kernels import Module
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.lifecycle import contexts as oracle
 from gpuvet.oracles.lifecycle.contexts import THREAD_ROUNDS, THREAD_WORDS, N
@@ -71,7 +70,7 @@ def retained(gpu: Gpu, data: Data, times: int) -> Iterator[Any]:
     yield gpu.download(x)
 
 
-@program(oracle=oracle.two_contexts, needs=["libcuda", "unified_addressing"])
+@program(oracle=oracle.two_contexts, needs=["libcuda", "second_context", "unified_addressing"])
 def two_contexts(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Two contexts on one device keep their own memory and streams; copies and events cross between them in order."""
     cu, first = gpu.cu, gpu.context
@@ -81,7 +80,7 @@ def two_contexts(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield _current(gpu) == int(second) != int(first)
     yield cu.cuCtxGetFlags() & int(driver.CUctx_flags.CU_CTX_SCHED_MASK)
     theirs, their_stream, done = put(gpu, data.bits("x", N)), cu.cuStreamCreate(1), cu.cuEventCreate(0)
-    kernels = Module(gpu.door, gpu.image)
+    kernels = gpu.load()
     yield [int(cu.cuPointerGetAttribute(_OWNER, address)) for address in (ours, theirs)] == [int(first), int(second)]
     yield [int(cu.cuStreamGetCtx(stream)) for stream in (our_stream, their_stream)] == [int(first), int(second)]
 
@@ -112,8 +111,8 @@ def two_contexts(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield gpu.download(ours)
 
 
-@program(oracle=oracle.churn, cases={"rounds": [2]})
-@program(oracle=oracle.churn, cases={"rounds": [70]}, level="full", timeout=600)
+@program(oracle=oracle.churn, cases={"rounds": [2]}, needs=["second_context"])
+@program(oracle=oracle.churn, cases={"rounds": [70]}, needs=["second_context"], level="full", timeout=600)
 def churn(gpu: Gpu, data: Data, rounds: int) -> Iterator[Any]:
     """Each new context works, and destroying it frees all that was left in it."""
     gpu.require_memory(_LEFT_BEHIND)

@@ -6,7 +6,6 @@ from typing import Any
 from cuda.bindings import driver
 
 from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.kernels import Module
 from gpuvet.oracles.lifecycle import primary as oracle
 from gpuvet.oracles.lifecycle.contexts import N
 from gpuvet.programs.support.work import enter_primary, get, stepped
@@ -26,7 +25,7 @@ def _limits(gpu: Gpu) -> Iterator[Any]:
         gpu.cu.cuCtxSetLimit(limit, wanted)
         yield gpu.cu.cuCtxGetLimit(limit) >= wanted > 0
     granted = gpu.alloc(1)
-    Module(gpu.door, gpu.image).take_from_heap.grid(1, 1)(granted, heap + heap // 4)
+    gpu.load().take_from_heap.grid(1, 1)(granted, heap + heap // 4)
     yield gpu.download(granted)[0]
     gpu.free(granted)
 

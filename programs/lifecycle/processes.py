@@ -83,7 +83,9 @@ def _abandon(peer: Peer, by: str) -> None:
 
 # faults=True, since the kernel may log an Xid as it takes a killed process off the device.
 # It also lets this process exit with nothing synchronised or released.
-@program(oracle=oracle.shared, needs=["ipc", "unified_addressing"], fresh=True, context=False, faults=True)
+@program(
+    oracle=oracle.shared, needs=["ipc", "second_context", "unified_addressing"], fresh=True, context=False, faults=True
+)
 def shared(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Two processes share memory, in the order of a shared event; one is killed busy, and the other exits busy."""
     importer = Peer(gpu, "importer", _importer(gpu))
@@ -120,7 +122,7 @@ def abandoned(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
     oracle=oracle.reclaimed,
     cases={"by": ["exit", "kill"]},
     level="full",
-    needs=["libcuda"],
+    needs=["libcuda", "second_context"],
     fresh=True,
     context=False,
     faults=True,

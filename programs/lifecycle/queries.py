@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.errors import Wrong
-from gpuvet.guest_runner.kernels import Kernel
+from gpuvet import Data, Gpu, Kernel, Wrong, program
 from gpuvet.oracles.lifecycle.queries import consistent
 
 # On every device, each of these is at most the next.
@@ -70,10 +68,11 @@ def attributes(gpu: Gpu, data: Data) -> Iterator[Any]:
 
 @program(oracle=consistent)
 def memory(gpu: Gpu, data: Data) -> Iterator[Any]:
-    """Both calls give the same total memory, an allocation does not change it, and what is held is not free."""
-    total, held = gpu.cu.cuDeviceTotalMem(gpu.device), gpu.alloc(4 << 20, np.uint8).nbytes
-    free, also_total = gpu.cu.cuMemGetInfo()
-    _same("cuMemGetInfo's total", also_total, "cuDeviceTotalMem", total)
+    """A context's total memory is at most the device's and stays the same, and what is held is not free."""
+    before, held = gpu.cu.cuMemGetInfo()[1], gpu.alloc(4 << 20, np.uint8).nbytes
+    free, total = gpu.cu.cuMemGetInfo()
+    _same("cuMemGetInfo's total", total, "its total before an allocation", before)
+    _ascending(("cuMemGetInfo's total", total), ("cuDeviceTotalMem", gpu.cu.cuDeviceTotalMem(gpu.device)))
     _ascending(("cuMemGetInfo's free", free), ("the total less what this case holds", total - held))
     yield "hold"
 

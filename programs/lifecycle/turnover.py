@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Gpu
-from gpuvet.guest_runner.buffers import host_array
-from gpuvet.guest_runner.errors import Wrong
+from gpuvet import Gpu, Wrong
 from gpuvet.oracles.data import Array
 from gpuvet.programs.support.kinds import Block
+from gpuvet.programs.support.pages import host_array
 
 Destroy = Callable[[], object]
 

@@ -10,7 +10,6 @@ import numpy as np
 from cuda.bindings import driver
 
 from gpuvet import Data, Gpu, Skip, program
-from gpuvet.guest_runner.api.door import error_name
 from gpuvet.oracles.copies.plans import noise, round_up
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.memory import allocations as oracle
@@ -18,7 +17,7 @@ from gpuvet.oracles.memory.allocations import EDGE, QUERIED, SAMPLED
 from gpuvet.programs.memory import scrubbing
 from gpuvet.programs.memory.accounts import misaccounted
 from gpuvet.programs.support import kinds, pattern
-from gpuvet.programs.support.kinds import ROW, Block, gated
+from gpuvet.programs.support.kinds import ROW, Block
 from gpuvet.programs.support.leaks import leak
 
 
@@ -50,15 +49,19 @@ def _take(gpu: Gpu, kind: str, nbytes: int) -> Callable[[], object]:
     return partial(gpu.cu.cuArrayDestroy, gpu.cu.cuArrayCreate(descriptor))
 
 
-@gated(oracle.accounting, _kinds("device", "pitched", "pool", "own_pool", "virtual", "array", mib=64))
-@gated(oracle.accounting, _kinds("device", mib=4100))
+@program(
+    oracle=oracle.accounting,
+    cases=_kinds("device", "pitched", "pool", "own_pool", "virtual", "array", mib=64),
+    needs=kinds.needs(),
+)
+@program(oracle=oracle.accounting, cases=_kinds("device", mib=4100), needs=kinds.needs())
 def accounting(gpu: Gpu, data: Data, kind: str, mib: int) -> Iterator[Any]:
     """Free memory falls by about the size of an allocation, and comes back when it is freed."""
     gpu.require_memory(mib << 20)
     yield misaccounted(gpu, mib << 20, partial(_take, gpu, kind, mib << 20))
 
 
-@gated(oracle.leaks, _kinds("pitched", "virtual", "array"))
+@program(oracle=oracle.leaks, cases=_kinds("pitched", "virtual", "array"), needs=kinds.needs())
 def leaks(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     """Rounds of allocating and freeing, in sizes above and below a page, lose no memory."""
 
@@ -69,7 +72,7 @@ def leaks(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     yield leak(gpu, cycle)
 
 
-@gated(oracle.sizes, _kinds("device", "pool", "pinned", "managed"))
+@program(oracle=oracle.sizes, cases=_kinds("device", "pool", "pinned", "managed"), needs=kinds.needs())
 def sizes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     """Allocations about the sizes of pages are aligned, lie apart, and keep their first and last bytes."""
     blocks = [Block(gpu, kind, size) for size in oracle.SIZES]
@@ -88,7 +91,7 @@ def sizes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
         yield np.concatenate([end.read() for end in parts])
 
 
-@gated(oracle.far_end, _kinds("pool", "virtual", mib=4100))
+@program(oracle=oracle.far_end, cases=_kinds("pool", "virtual", mib=4100), needs=kinds.needs())
 def far_end(gpu: Gpu, data: Data, kind: str, mib: int) -> Iterator[Any]:
     """An allocation of more than 2^32 bytes is there to its end."""
     block = Block(gpu, kind, mib << 20)
@@ -135,7 +138,7 @@ def too_much(gpu: Gpu, data: Data, call: str) -> Iterator[Any]:
     yield _still_works(gpu, data)
 
 
-@program(oracle=oracle.exhaustion, level="full")
+@program(oracle=oracle.exhaustion, level="full", needs=["all_memory"])
 def exhaustion(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Allocating until memory runs out ends in the right code, all that was given is real, and freeing recovers."""
     free, total = gpu.cu.cuMemGetInfo()
@@ -160,10 +163,10 @@ def _ask(gpu: Gpu, attribute: str, ptr: int) -> int:
     return int(gpu.cu.cuPointerGetAttribute(_named(attribute), ptr))
 
 
-@gated(
-    oracle.attributes,
-    _kinds("device", "pitched", "pool", "virtual", "managed", "pinned", "registered"),
-    needs=["unified_addressing"],
+@program(
+    oracle=oracle.attributes,
+    cases=_kinds("device", "pitched", "pool", "virtual", "managed", "pinned", "registered"),
+    needs=kinds.needs("unified_addressing"),
 )
 def attributes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     """The first, an inner and the last byte of an allocation have its kind's attributes, until it is freed."""
@@ -179,8 +182,8 @@ def attributes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
         yield "this_device" if ordinal == int(gpu.device) else ordinal
         holds = any(start <= base and base + QUERIED <= start + size for base in (block.ptr, on_device))
         yield "holds_the_allocation" if holds else f"{size} bytes at {start:#x} for {ptr:#x}"
-        status, outputs = gpu.door.call("cuPointerGetAttribute", (_named("HOST_POINTER"), ptr))
-        yield error_name(status) if status else int(outputs[0]) - block.ptr
+        status, outputs = gpu.door.attempt("cuPointerGetAttribute", _named("HOST_POINTER"), ptr)
+        yield int(outputs[0]) - block.ptr if status == "CUDA_SUCCESS" else status
         yield _ask(gpu, "DEVICE_POINTER", ptr) - on_device
         together = list(map(int, gpu.cu.cuPointerGetAttributes(len(asked), list(map(_named, asked)), ptr)))
         yield "agrees" if together == singly else f"{together} for {asked}, which one by one are {singly}"

@@ -8,7 +8,6 @@ import numpy as np
 from cuda.bindings import driver
 
 from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.buffers import host_array
 from gpuvet.oracles.copies.plans import difference, noise, round_up
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.memory import host as oracle
@@ -16,6 +15,7 @@ from gpuvet.oracles.memory.host import MANAGED, N
 from gpuvet.oracles.mismatch import HOST_POISON
 from gpuvet.programs.support import kinds, pages
 from gpuvet.programs.support.kinds import MAPPED, PORTABLE, WRITE_COMBINED, Block
+from gpuvet.programs.support.pages import host_array
 
 REGISTERS = ["mapped_host", "host_register"]
 SIZES = [1 << 16, (1 << 20) + (1 << 16)]

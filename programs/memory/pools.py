@@ -5,8 +5,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from gpuvet import Buffer, Data, Gpu, program
-from gpuvet.guest_runner.errors import Wrong
+from gpuvet import Buffer, Data, Gpu, Wrong, program
 from gpuvet.oracles.memory import pools as oracle
 from gpuvet.oracles.memory.pools import POLICIES, WORDS, N
 from gpuvet.programs.support import kinds

@@ -4,9 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from gpuvet import Data, Gpu
-from gpuvet.guest_runner.api.door import error_name
-from gpuvet.guest_runner.errors import CallFailed, Wrong
+from gpuvet import CallFailed, Data, Gpu, Wrong
 from gpuvet.oracles.copies.plans import difference
 from gpuvet.oracles.memory.allocations import OUT_OF_MEMORY, SAMPLED, scrub_key
 from gpuvet.oracles.pattern import sampled
@@ -21,21 +19,23 @@ def take(gpu: Gpu, nbytes: int) -> tuple[dict[int, int], str]:
     """Up to this much, as sizes by address, and the status of the last allocation. Free it with give_back()."""
     chunks: dict[int, int] = {}
     gpu.defer(give_back, gpu, chunks)
-    size, status = _CHUNK, 0
+    size, status = _CHUNK, "CUDA_SUCCESS"
     while (size := min(size, nbytes // SAMPLED * SAMPLED)) >= SAMPLED:
-        status, outputs = gpu.door.call("cuMemAlloc", (size,))
-        if error_name(status) == OUT_OF_MEMORY:  # not all that is free can be had, and neighbours take some
+        status, outputs = gpu.door.attempt("cuMemAlloc", size)
+        if status == OUT_OF_MEMORY:  # not all that is free can be had, and neighbours take some
             size = size // (8 * SAMPLED) * SAMPLED
-        elif status:
-            raise CallFailed(f"cuMemAlloc({size}) returned {error_name(status)} ({status})")
+        elif status != "CUDA_SUCCESS":
+            raise CallFailed(f"{status.call} returned {status}", status.call, status)
         elif not outputs[0] or outputs[0] in chunks:
             raise Wrong(f"cuMemAlloc({size}) gave {outputs[0]:#x}, which is null or already in use")
         else:
             chunks[outputs[0]] = size
             nbytes -= size
     if not chunks:
-        raise CallFailed(f"cuMemAlloc gave not even {SAMPLED} bytes of what cuMemGetInfo calls free")
-    return chunks, error_name(status)
+        raise CallFailed(
+            f"cuMemAlloc gave not even {SAMPLED} bytes of what cuMemGetInfo calls free", "cuMemAlloc()", status
+        )
+    return chunks, status
 
 
 def give_back(gpu: Gpu, chunks: dict[int, int]) -> None:

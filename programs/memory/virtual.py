@@ -196,7 +196,7 @@ def refusals(gpu: Gpu, data: Data) -> Iterator[Any]:
         ("cuMemMap", space.at(1), 2 * page, 0, other, 0),
         ("cuMemRetainAllocationHandle", space.at(2)),
     ):
-        yield "refused" if gpu.door.call(name, tuple(args))[0] else "accepted"
+        yield "accepted" if getattr(gpu.code, name)(*args) == "CUDA_SUCCESS" else "refused"
     yield from space.holds(0, "kept")
 
 

@@ -1,33 +1,36 @@
 """Real work through functions found by dlsym and by cuGetProcAddress, for both kinds of default stream."""
 
-import time
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.buffers import poisoned
-from gpuvet.guest_runner.errors import CallFailed, Wrong
+from gpuvet import Data, Gpu, poisoned, program
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.modules import entry_points as oracle
 from gpuvet.oracles.modules.entry_points import DEFAULTS, FILLED, FINDERS, N
-from gpuvet.programs.modules.routes import LEGACY, PER_THREAD, Route
+from gpuvet.programs.support.boxes import Side, copy_2d
 from gpuvet.programs.support.faulting import provoke
+from gpuvet.programs.support.lanes import pinned_copy
+from gpuvet.programs.support.polling import poller
 
 _ROUTES = {"by": [*FINDERS, "cuGetProcAddress"], "default": DEFAULTS}
 _BYTES = 4 * N
 _ODD = 1001  # bytes: where each copy is cut in two
 _BLOCKS = -(-N // 256)
-_POLL_SECONDS = 30
+_LEGACY_FLAG = 1
 
 
-def _work(gpu: Gpu, route: Route, result: Array, source: Array, memory: list[Any], queued: bool) -> None:
+def _route(gpu: Gpu, by: str, default: str) -> Any:
+    return gpu.via(by, 12000, per_thread=default == "per_thread")
+
+
+def _work(gpu: Gpu, cu: Any, result: Array, source: Array, memory: list[Any], queued: bool) -> None:
     """Every direction of copy, every width of fill and both launches, in one chain on stream 0."""
 
     def call(name: str, *args: Any) -> None:
-        getattr(route, f"{name}Async")(*args, 0) if queued else getattr(route, name)(*args)
+        getattr(cu, f"{name}Async")(*args, 0) if queued else getattr(cu, name)(*args)
 
     def copy(name: str, to: int, start: int, nbytes: int = _BYTES) -> None:
         call(name, to + _ODD, start + _ODD, nbytes - _ODD)
@@ -36,13 +39,11 @@ def _work(gpu: Gpu, route: Route, result: Array, source: Array, memory: list[Any
     a, b, c, d = memory
     step = gpu.kernels.step
     first, second = step.arguments(b, a, 1, N), step.arguments(b, d, 2, N)
-    third, rows = _BYTES // 3, driver.CUDA_MEMCPY2D()
-    rows.srcMemoryType, rows.srcHost = driver.CUmemorytype.CU_MEMORYTYPE_HOST, source.ctypes.data + third
-    rows.dstMemoryType, rows.dstDevice = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE, a + third
-    rows.WidthInBytes, rows.srcPitch, rows.dstPitch, rows.Height = third, third, third, 2
+    third = _BYTES // 3
+    rows = copy_2d(Side("device", a + third, third), Side("host", source.ctypes.data + third, third), third, 2)
     copy("cuMemcpyHtoD", a, source.ctypes.data, third)
-    call("cuMemcpy2D", rows.getPtr())
-    route.cuLaunchKernel(step.handle, _BLOCKS, 1, 1, 256, 1, 1, 0, 0, first.address, 0)
+    call("cuMemcpy2D", rows)
+    cu.cuLaunchKernel(step.handle, _BLOCKS, 1, 1, 256, 1, 1, 0, 0, first.address, 0)
     copy("cuMemcpyDtoD", c, b)
     call("cuMemsetD8", c, 0x11, 4 * FILLED)
     call("cuMemsetD16", c + 4 * FILLED, 0x2233, 2 * FILLED)
@@ -51,47 +52,27 @@ def _work(gpu: Gpu, route: Route, result: Array, source: Array, memory: list[Any
     shape = driver.CUlaunchConfig()
     shape.gridDimX, shape.gridDimY, shape.gridDimZ = _BLOCKS, 1, 1
     shape.blockDimX, shape.blockDimY, shape.blockDimZ = 256, 1, 1
-    route.cuLaunchKernelEx(shape.getPtr(), step.handle, second.address, 0)
+    cu.cuLaunchKernelEx(shape, step.handle, second.address, 0)
     copy("cuMemcpyDtoH", result.ctypes.data, b)
-
-
-def _pinned(gpu: Gpu, values: Array) -> Array:
-    array = gpu.pinned(values.size)
-    array[:] = values
-    return array
 
 
 @program(oracle=oracle.blocking, cases=_ROUTES, needs=["libcuda", "unified_addressing"])
 def blocking(gpu: Gpu, data: Data, by: str, default: str) -> Iterator[Any]:
     """Allocation, the blocking copies and fills, and launches work, and outputs have their 64 bits."""
-    route, outputs, result = Route(gpu, by, default), poisoned(4, np.uint64), poisoned(N, np.uint32)
-    for index in range(4):
-        route.cuMemAlloc(outputs[index:], _BYTES)
-    memory = outputs.tolist()
+    cu, result = _route(gpu, by, default).cu, poisoned(N, np.uint32)
+    memory = [cu.cuMemAlloc(_BYTES) for _ in range(4)]
     for address in memory:
-        gpu.defer(route.cuMemFree, address)
-    _work(gpu, route, result, data.bits("x", N), memory, queued=False)
+        gpu.defer(cu.cuMemFree, address)
+    _work(gpu, cu, result, data.bits("x", N), memory, queued=False)
     yield result
-    outputs = poisoned(3, np.uint64)
-    route.cuMemGetAddressRange(outputs, outputs[1:], memory[0] + 8)
-    yield tuple(outputs[:2].tolist()) == gpu.cu.cuMemGetAddressRange(memory[0])
-    route.cuDeviceTotalMem(outputs[2:], gpu.device)
-    yield int(outputs[2]) == gpu.cu.cuDeviceTotalMem(gpu.device)
-
-
-def _poll(route: Route) -> None:
-    deadline = time.monotonic() + _POLL_SECONDS
-    while (status := route.code("cuStreamQuery", 0)) == "CUDA_ERROR_NOT_READY":
-        if time.monotonic() > deadline:
-            raise Wrong(f"cuStreamQuery still says CUDA_ERROR_NOT_READY after {_POLL_SECONDS} s")
-    if status != "CUDA_SUCCESS":
-        raise CallFailed(f"cuStreamQuery returned {status}")
+    yield cu.cuMemGetAddressRange(memory[0] + 8) == gpu.cu.cuMemGetAddressRange(memory[0])
+    yield cu.cuDeviceTotalMem(gpu.device) == gpu.cu.cuDeviceTotalMem(gpu.device)
 
 
 @program(oracle=oracle.queued, cases=_ROUTES, needs=["libcuda", "unified_addressing"])
 def queued(gpu: Gpu, data: Data, by: str, default: str) -> Iterator[Any]:
     """The Async variants keep their order on the default stream, and each way to wait for that stream holds."""
-    route, producer, ready, done = Route(gpu, by, default), gpu.stream(), gpu.event(), gpu.event()
+    route, producer, ready, done = _route(gpu, by, default), gpu.stream(), gpu.event(), gpu.event()
     x = gpu.upload(data.bits("x", N))
     for wait in ("cuStreamSynchronize", "cuStreamQuery", "cuEventRecord"):
         source, result, memory = gpu.pinned(N), gpu.pinned(N), [gpu.alloc(N).ptr for _ in range(4)]
@@ -99,14 +80,14 @@ def queued(gpu: Gpu, data: Data, by: str, default: str) -> Iterator[Any]:
         gpu.stall(producer, calls=40)
         gpu.cu.cuMemcpyDtoHAsync(source, x, _BYTES, producer)
         gpu.cu.cuEventRecord(ready, producer)
-        route.cuStreamWaitEvent(0, ready, 0)
-        _work(gpu, route, result, source, memory, queued=True)
+        route.cu.cuStreamWaitEvent(0, ready, 0)
+        _work(gpu, route.cu, result, source, memory, queued=True)
         if wait == "cuStreamSynchronize":
-            route.cuStreamSynchronize(0)
+            route.cu.cuStreamSynchronize(0)
         elif wait == "cuStreamQuery":
-            _poll(route)
+            poller(route, "cuStreamQuery", 0)()
         else:
-            route.cuEventRecord(done, 0)
+            route.cu.cuEventRecord(done, 0)
             gpu.cu.cuEventSynchronize(done)
         yield result.copy()
 
@@ -114,19 +95,19 @@ def queued(gpu: Gpu, data: Data, by: str, default: str) -> Iterator[Any]:
 @program(oracle=oracle.captured, cases={"by": FINDERS}, needs=["libcuda", "unified_addressing", "graphs"])
 def captured(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
     """To the per-thread variants stream 0 is this thread's stream: a capture of that stream takes all of their work."""
-    route, source, result = Route(gpu, by, "per_thread"), _pinned(gpu, data.bits("x", N)), gpu.pinned(N)
-    memory, stream = [gpu.alloc(N).ptr for _ in range(4)], driver.CUstream(PER_THREAD)
+    route, source, result = _route(gpu, by, "per_thread"), pinned_copy(gpu, data.bits("x", N)), gpu.pinned(N)
+    memory, stream = [gpu.alloc(N).ptr for _ in range(4)], driver.CUstream(driver.CU_STREAM_PER_THREAD)
     gpu.kernels.step.cover(1)(0, 0, 0, 0)  # loaded before the capture
     gpu.sync()
     gpu.cu.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
-    _work(gpu, route, result, source, memory, queued=True)
+    _work(gpu, route.cu, result, source, memory, queued=True)
     graph = gpu.cu.cuStreamEndCapture(stream)
     gpu.defer(gpu.cu.cuGraphDestroy, graph)
     gpu.sync()
     yield np.array_equal(result, poisoned(N, np.uint32))
     executable = gpu.cu.cuGraphInstantiate(graph, 0)
     gpu.defer(gpu.cu.cuGraphExecDestroy, executable)
-    route.cuGraphLaunch(executable, 0)
+    route.cu.cuGraphLaunch(executable, 0)
     gpu.cu.cuStreamSynchronize(stream)
     yield result
 
@@ -135,10 +116,11 @@ def captured(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
 def not_found(gpu: Gpu, data: Data, why: str) -> Iterator[Any]:
     """cuGetProcAddress gives no pointer for an unknown name or one newer than the version asked, and says which."""
     name = "cuNoSuchFunction" if why == "unknown" else "cuMemAllocAsync"  # which came with CUDA 11.2
-    status, pointer, search = Route(gpu, "cuGetProcAddress_v2").look_up(name, 11000, LEGACY)
+    status, (pointer, search) = gpu.via("dlsym").attempt("cuGetProcAddress", name.encode(), 11000, _LEGACY_FLAG)
     yield status
-    yield pointer
-    yield {0: "SUCCESS", 1: "SYMBOL_NOT_FOUND", 2: "VERSION_NOT_SUFFICIENT"}.get(search, search)
+    unwritten = pointer == int(poisoned(1, np.uint64)[0])
+    yield 0 if unwritten and status != "CUDA_SUCCESS" else pointer  # a call that fails need not write it
+    yield {0: "SUCCESS", 1: "SYMBOL_NOT_FOUND", 2: "VERSION_NOT_SUFFICIENT"}.get(int(search), int(search))
 
 
 @program(
@@ -146,9 +128,9 @@ def not_found(gpu: Gpu, data: Data, why: str) -> Iterator[Any]:
 )
 def fault(gpu: Gpu, data: Data, kind: str, seen_by: str) -> Iterator[Any]:
     """A kernel's trap is reported, however the function that waits for it was found."""
-    routes = [Route(gpu, by, default) for by in FINDERS for default in DEFAULTS]
+    routes = [_route(gpu, by, default) for by in FINDERS for default in DEFAULTS]
     for route in routes:
-        route.cuStreamSynchronize(0)  # found now, since after the fault the search itself may fail
+        route.cu.cuStreamSynchronize(0)  # found now, since after the fault the search itself may fail
     yield from provoke(gpu, kind, seen_by)
     for route in routes:
-        yield route.code("cuStreamSynchronize", 0)
+        yield route.code.cuStreamSynchronize(0)

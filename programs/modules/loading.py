@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.buffers import host_array, poisoned
-from gpuvet.guest_runner.errors import Wrong
+from gpuvet import Data, Gpu, Wrong, poisoned, program
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.modules import loading as oracle
 from gpuvet.oracles.modules.loading import BANK, BANK_ROUNDS, LARGE, ODD, STAMP, N
 from gpuvet.programs.support.leaks import leak
+from gpuvet.programs.support.pages import host_array
 
 _LOADERS = ["cuModuleLoadData", "cuModuleLoadDataEx", "cuModuleLoad"]
 _LIBRARY_LOADERS = ["cuLibraryLoadData", "cuLibraryLoadFromFile"]

@@ -10,11 +10,12 @@ from cuda.bindings import driver
 from gpuvet import Data, Gpu, program
 from gpuvet.oracles.ordering import streams as oracle
 from gpuvet.oracles.ordering.models import STREAMS, N, word
-from gpuvet.programs.ordering.by_address import require_call
 from gpuvet.programs.support.lanes import (
     BLOCKING_SYNC,
+    HARDWARE,
     NO_TIMING,
     PINNED,
+    SPECIAL_STREAMS,
     Lane,
     delay,
     pinned_copy,
@@ -22,14 +23,12 @@ from gpuvet.programs.support.lanes import (
     waiter,
 )
 
-_HARDWARE = [*PINNED, "libcuda"]
-_SPECIAL = [*_HARDWARE, "stream_priorities"]
-_VALUES = [*_HARDWARE, "stream_values"]
+_VALUES = [*HARDWARE, "stream_values"]
 _BATCH = 200  # host functions queued before a wait; a full queue would block the thread that they need
 
 
 @program(oracle=oracle.event_wait, cases={"on": ["ordinary"]}, needs=PINNED)
-@program(oracle=oracle.event_wait, cases={"on": ["all"]}, needs=_SPECIAL)
+@program(oracle=oracle.event_wait, cases={"on": ["all"]}, needs=SPECIAL_STREAMS)
 def event_wait(gpu: Gpu, data: Data, on: str) -> Iterator[Any]:
     """Each kind of stream waits for an event from each kind."""
     x = pinned_copy(gpu, data.bits("x", N))
@@ -46,13 +45,11 @@ def event_wait(gpu: Gpu, data: Data, on: str) -> Iterator[Any]:
 
 @program(oracle=oracle.held_back, cases={"by": ["stream", "event", "timed_event", "blocking_event"]}, needs=PINNED)
 @program(oracle=oracle.held_back, cases={"by": ["legacy_first", "legacy_second", "legacy_between"]}, needs=PINNED)
-@program(oracle=oracle.held_back, cases={"by": ["per_thread_first", "per_thread_second"]}, needs=_HARDWARE)
-@program(oracle=oracle.held_back, cases={"by": ["priority_first", "priority_second"]}, needs=_SPECIAL)
-@program(oracle=oracle.held_back, cases={"by": ["context_wait"]}, needs=_HARDWARE)
+@program(oracle=oracle.held_back, cases={"by": ["per_thread_first", "per_thread_second"]}, needs=HARDWARE)
+@program(oracle=oracle.held_back, cases={"by": ["priority_first", "priority_second"]}, needs=SPECIAL_STREAMS)
+@program(oracle=oracle.held_back, cases={"by": ["context_wait"]}, needs=HARDWARE)
 def held_back(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
     """A kernel, copy, fill or host function waits for a slow kernel, by stream order, an event or the legacy rule."""
-    if by == "context_wait":
-        require_call(gpu, "cuCtxWaitEvent", 12050)
     first, second = (Lane(gpu, kind) for kind in oracle.PAIRS.get(by, ("non_blocking", "non_blocking")))
     second = first if by == "stream" else second
     event = gpu.event({"timed_event": 0, "blocking_event": BLOCKING_SYNC}.get(by, NO_TIMING))
@@ -93,11 +90,9 @@ def _queue(lane: Lane, work: str, x: Any, other: Any, host: Any) -> None:
 @program(
     oracle=oracle.relay,
     cases=[{"streams": 2, "events": 1, "hops": 5100}, {"streams": 260, "events": 1100, "hops": 1100}],
-    needs=_HARDWARE,
+    needs=HARDWARE,
 )
-@program(
-    oracle=oracle.relay, cases=[{"streams": 1100, "events": 66_000, "hops": 66_000}], needs=_HARDWARE, level="full"
-)
+@program(oracle=oracle.relay, cases=[{"streams": 1100, "events": 66_000, "hops": 66_000}], needs=HARDWARE, level="full")
 def relay(gpu: Gpu, data: Data, streams: int, events: int, hops: int) -> Iterator[Any]:
     """A word passes from stream to stream through events, and the host waits only at the end."""
     x = pinned_copy(gpu, np.array([word(data)], np.uint32))
@@ -151,7 +146,7 @@ def destroyed(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield x.copy()
 
 
-@program(oracle=oracle.properties, needs=_SPECIAL)
+@program(oracle=oracle.properties, needs=SPECIAL_STREAMS)
 def properties(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A stream keeps its flags, its context and its priority, which is clamped to the reported range."""
     least, greatest = gpu.cu.cuCtxGetStreamPriorityRange()
@@ -167,9 +162,9 @@ def properties(gpu: Gpu, data: Data) -> Iterator[Any]:
 
 
 @program(oracle=oracle.calls_in_order, cases={"how": ["host_function"], "calls": [300]})
-@program(oracle=oracle.calls_in_order, cases={"how": ["host_function"], "calls": [5100]}, needs=_HARDWARE)
-@program(oracle=oracle.calls_in_order, cases={"how": ["callback"], "calls": [1100]}, needs=_HARDWARE)
-@program(oracle=oracle.calls_in_order, cases={"how": ["callback"], "calls": [4200]}, needs=_HARDWARE, level="full")
+@program(oracle=oracle.calls_in_order, cases={"how": ["host_function"], "calls": [5100]}, needs=HARDWARE)
+@program(oracle=oracle.calls_in_order, cases={"how": ["callback"], "calls": [1100]}, needs=HARDWARE)
+@program(oracle=oracle.calls_in_order, cases={"how": ["callback"], "calls": [4200]}, needs=HARDWARE, level="full")
 def calls_in_order(gpu: Gpu, data: Data, how: str, calls: int) -> Iterator[Any]:
     """Many host functions or callbacks run once each, in order, with the 64-bit value that each was given."""
     seen: list[int] = []
@@ -184,7 +179,7 @@ def calls_in_order(gpu: Gpu, data: Data, how: str, calls: int) -> Iterator[Any]:
 
 
 @program(oracle=oracle.turns, cases={"rounds": [70]}, needs=PINNED)
-@program(oracle=oracle.turns, cases={"rounds": [4200]}, needs=_HARDWARE, level="full")
+@program(oracle=oracle.turns, cases={"rounds": [4200]}, needs=HARDWARE, level="full")
 def turns(gpu: Gpu, data: Data, rounds: int) -> Iterator[Any]:
     """Kernels and host functions take turns on the same words."""
     lane, x = Lane(gpu), pinned_copy(gpu, data.bits("x", 2))

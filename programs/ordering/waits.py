@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.buffers import poisoned
+from gpuvet import Data, Gpu, poisoned, program
 from gpuvet.oracles.ordering import waits as oracle
 from gpuvet.oracles.ordering.models import STREAMS, N, word
-from gpuvet.programs.ordering.by_address import require_call
 from gpuvet.programs.support.lanes import (
     BLOCKING_SYNC,
+    HARDWARE,
     NO_TIMING,
     PINNED,
+    SPECIAL_STREAMS,
     Lane,
     delay,
     pinned_copy,
@@ -22,18 +22,13 @@ from gpuvet.programs.support.lanes import (
     waiter,
 )
 
-_NEWER = {"named_context": ("cuCtxSynchronize_v2", 13000), "context_event": ("cuCtxRecordEvent", 12050)}
-_HARDWARE = [*PINNED, "libcuda"]
-_SPECIAL = [*_HARDWARE, "stream_priorities"]
 _CLOCK_TOLERANCE = 0.1
 
 
 @program(oracle=oracle.once, cases={"wait": [*oracle.WAITS, *oracle.RARE_WAITS], "on": ["ordinary"]}, needs=PINNED)
-@program(oracle=oracle.once, cases={"wait": oracle.WAITS, "on": ["special"]}, needs=_SPECIAL)
+@program(oracle=oracle.once, cases={"wait": oracle.WAITS, "on": ["special"]}, needs=SPECIAL_STREAMS)
 def once(gpu: Gpu, data: Data, wait: str, on: str) -> Iterator[Any]:
     """A wait outlasts a slow kernel on default, blocking and non-blocking streams, or per-thread and priority ones."""
-    if wait in _NEWER:
-        require_call(gpu, *_NEWER[wait])
     x = pinned_copy(gpu, data.bits("x", N))
     for key, kind in enumerate(STREAMS[on]):
         lane = Lane(gpu, kind)
@@ -69,8 +64,8 @@ def last_work(gpu: Gpu, data: Data, work: str) -> Iterator[Any]:
 
 
 @program(oracle=oracle.repeated, cases={"wait": oracle.WAITS, "rounds": [70]}, needs=PINNED)
-@program(oracle=oracle.repeated, cases={"wait": ["context", "stream", "event"], "rounds": [5100]}, needs=_HARDWARE)
-@program(oracle=oracle.repeated, cases={"wait": oracle.WAITS, "rounds": [66_000]}, needs=_HARDWARE, level="full")
+@program(oracle=oracle.repeated, cases={"wait": ["context", "stream", "event"], "rounds": [5100]}, needs=HARDWARE)
+@program(oracle=oracle.repeated, cases={"wait": oracle.WAITS, "rounds": [66_000]}, needs=HARDWARE, level="full")
 def repeated(gpu: Gpu, data: Data, wait: str, rounds: int) -> Iterator[Any]:
     """Not one of many waits in a row returns early; the index of a wrong element is the round."""
     lane, x, seen = Lane(gpu), pinned_copy(gpu, np.array([word(data)], np.uint32)), poisoned(rounds, np.uint32)
@@ -83,7 +78,7 @@ def repeated(gpu: Gpu, data: Data, wait: str, rounds: int) -> Iterator[Any]:
     yield seen
 
 
-@program(oracle=oracle.polled, cases={"wait": ["stream_query", "event_query"]}, needs=_HARDWARE)
+@program(oracle=oracle.polled, cases={"wait": ["stream_query", "event_query"]}, needs=HARDWARE)
 def polled(gpu: Gpu, data: Data, wait: str) -> Iterator[Any]:
     """Not one of thousands of queries calls a running kernel finished."""
     lane, x = Lane(gpu), pinned_copy(gpu, data.bits("x", N))
@@ -105,7 +100,7 @@ def whole_context(gpu: Gpu, data: Data, streams: int) -> Iterator[Any]:
 
 
 @program(oracle=oracle.synchronous_copy, cases={"kind": ["null", "blocking"]}, needs=PINNED)
-@program(oracle=oracle.synchronous_copy, cases={"kind": ["per_thread"]}, needs=_HARDWARE)
+@program(oracle=oracle.synchronous_copy, cases={"kind": ["per_thread"]}, needs=HARDWARE)
 def synchronous_copy(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     """A copy or fill on the legacy stream comes after a blocking stream's kernel, and a download has landed."""
     lane, x, other = Lane(gpu, kind), gpu.upload(data.bits("x", N)), gpu.alloc(N)
@@ -161,8 +156,10 @@ def idle(gpu: Gpu, data: Data) -> Iterator[Any]:
 
 
 @program(oracle=oracle.called_back, cases={"how": ["host_function"], "on": ["ordinary"]}, needs=PINNED)
-@program(oracle=oracle.called_back, cases={"how": ["callback"], "on": ["ordinary"]}, needs=_HARDWARE)
-@program(oracle=oracle.called_back, cases={"how": ["host_function", "callback"], "on": ["special"]}, needs=_SPECIAL)
+@program(oracle=oracle.called_back, cases={"how": ["callback"], "on": ["ordinary"]}, needs=HARDWARE)
+@program(
+    oracle=oracle.called_back, cases={"how": ["host_function", "callback"], "on": ["special"]}, needs=SPECIAL_STREAMS
+)
 def called_back(gpu: Gpu, data: Data, how: str, on: str) -> Iterator[Any]:
     """A host function or callback runs once, after the kernel before it and before the kernel after it."""
     x = pinned_copy(gpu, data.bits("x", N))

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.buffers import poisoned
+from gpuvet import Data, Gpu, poisoned, program
 from gpuvet.oracles.p2 import malloc_churn as oracle
 from gpuvet.programs.support.leaks import leak
 

@@ -1,25 +1,23 @@
 """Device printf, launches that must be refused, and a fault that must stick to its process alone."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.buffers import poisoned
-from gpuvet.guest_runner.linux import captured_output
+from gpuvet import Data, Gpu, poisoned, program
 from gpuvet.oracles.p2 import printf_error as oracle
 from gpuvet.oracles.p2.printf_error import BLOCK
+from gpuvet.programs.support.printing import printed_lines
 
 
 @program(oracle=oracle.printed, cases={"threads": [1, 300]}, level="smoke")
 def printed(gpu: Gpu, data: Data, threads: int) -> Iterator[Any]:
     """Each thread's line is on this process's standard output, once, by the end of a synchronise."""
     values, report = gpu.upload(data.ints("values", threads, -(1 << 20), 1 << 20)), gpu.kernels.report
-    with captured_output() as output:
-        report.cover(threads, 64)(values, threads)
-        gpu.sync()
-    lines = sorted(line for line in bytes(output).splitlines() if line.startswith(b"gpuvet "))
+    launch = partial(report.cover(threads, 64), values, threads)
+    lines = printed_lines(gpu, launch, b"gpuvet ", oracle.lines(data, threads))
     yield len(lines)
     yield b"\n".join(lines)
 

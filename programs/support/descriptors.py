@@ -7,6 +7,7 @@ from cuda.bindings import driver
 
 from gpuvet import Buffer, Gpu
 from gpuvet.oracles.data import Array
+from gpuvet.programs.support.boxes import Side, copy_3d
 
 FLOAT = driver.CUarray_format.CU_AD_FORMAT_FLOAT
 _KINDS = driver.CUresourcetype
@@ -24,10 +25,7 @@ def pitched_resource(gpu: Gpu, texels: Array) -> Any:
     height, width = texels.shape[-2:]
     address, pitch = gpu.cu.cuMemAllocPitch(4 * width, height, 4)
     gpu.defer(gpu.cu.cuMemFree, address)
-    copy = _host_copy(texels, "src")
-    copy.dstMemoryType, copy.dstDevice = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE, address
-    copy.dstPitch, copy.dstHeight = pitch, height
-    gpu.cu.cuMemcpy3D(copy)
+    _copy(gpu, Side("device", address, pitch, height), _on_host(texels), texels)
     resource = driver.CUDA_RESOURCE_DESC()
     resource.resType, plane = _KINDS.CU_RESOURCE_TYPE_PITCH2D, resource.res.pitch2D
     plane.devPtr, plane.format, plane.numChannels = address, FLOAT, 1
@@ -42,27 +40,22 @@ def array_resource(gpu: Gpu, texels: Array, flags: int = 0) -> Any:
     shape.Format, shape.NumChannels, shape.Flags = FLOAT, 1, flags
     array = gpu.cu.cuArray3DCreate(shape)
     gpu.defer(gpu.cu.cuArrayDestroy, array)
-    copy = _host_copy(texels, "src")
-    copy.dstMemoryType, copy.dstArray = driver.CUmemorytype.CU_MEMORYTYPE_ARRAY, array
-    gpu.cu.cuMemcpy3D(copy)
+    _copy(gpu, Side("array", array), _on_host(texels), texels)
     resource = driver.CUDA_RESOURCE_DESC()
     resource.resType, resource.res.array.hArray = _KINDS.CU_RESOURCE_TYPE_ARRAY, array
     return resource
 
 
 def read_array(gpu: Gpu, resource: Any, texels: Array) -> None:
-    copy = _host_copy(texels, "dst")
-    copy.srcMemoryType, copy.srcArray = driver.CUmemorytype.CU_MEMORYTYPE_ARRAY, resource.res.array.hArray
-    gpu.cu.cuMemcpy3D(copy)
+    _copy(gpu, _on_host(texels), Side("array", resource.res.array.hArray), texels)
 
 
-def _host_copy(texels: Array, side: str) -> Any:
-    copy = driver.CUDA_MEMCPY3D()
-    copy.Depth, copy.Height, copy.WidthInBytes = *texels.shape[:2], texels.strides[1]
-    fields = {"MemoryType": driver.CUmemorytype.CU_MEMORYTYPE_HOST, "Host": texels.ctypes.data}
-    for name, value in {**fields, "Pitch": copy.WidthInBytes, "Height": copy.Height}.items():
-        setattr(copy, side + name, value)
-    return copy
+def _on_host(texels: Array) -> Side:
+    return Side("host", texels.ctypes.data, texels.strides[1], texels.shape[1])
+
+
+def _copy(gpu: Gpu, dst: Side, src: Side, texels: Array) -> None:
+    gpu.cu.cuMemcpy3D(copy_3d(dst, src, texels.strides[1], texels.shape[1], texels.shape[0]))
 
 
 def texture(gpu: Gpu, resource: Any, edge: str = "clamp", blend: bool = False, flags: int = 0, border: int = 0) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from cuda.bindings import driver
 
 from gpuvet import Buffer, Data
+from gpuvet.guest_runner.api.status import Status
 from gpuvet.guest_runner.errors import CallFailed
 from gpuvet.guest_runner.kernels import Kernel
 from gpuvet.oracles.launches import launch as oracle
@@ -15,7 +16,6 @@ from gpuvet.programs.support.lanes import Lane
 
 Three = Sequence[int]
 _END, _BUFFER_POINTER, _BUFFER_SIZE = 0, 1, 2
-_CALLS = {"kernel": "cuLaunchKernel", "ex": "cuLaunchKernelEx", "cooperative": "cuLaunchCooperativeKernel"}
 
 
 def attempt(
@@ -27,8 +27,8 @@ def attempt(
     *args: Buffer | np.generic | bytes,
     shared: int = 0,
     cluster: Three = (),
-) -> str:
-    """The status's name. `entry` is a key of _CALLS, and after an underscore `extra` or a launch attribute."""
+) -> Status:
+    """`entry` is kernel, ex or cooperative, and after an underscore `extra` or a launch attribute."""
     call, _, variant = entry.partition("_")
     arguments, packed = kernel.arguments(*args), _packed(args)
     size = ctypes.c_size_t(packed.size)
@@ -57,7 +57,7 @@ def configuration(lane: Lane, grid: Three, block: Three, shared: int = 0) -> Any
 
 def launch(lane: Lane, entry: str, kernel: Kernel, *args: Any, **options: Any) -> None:
     if (status := attempt(lane, entry, kernel, *args, **options)) != "CUDA_SUCCESS":
-        raise CallFailed(f"{_CALLS[entry.partition('_')[0]]}<{kernel.name}> returned {status}")
+        raise CallFailed(f"{status.call} returned {status}", status.call, status)
 
 
 def survey(lane: Lane, entry: str, data: Data, x: Buffer) -> None:

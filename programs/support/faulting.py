@@ -3,14 +3,11 @@
 A fault ends its process, so programs that have one to spare end with a fault of their own kind.
 """
 
-import time
 from collections.abc import Callable, Iterator
 
-from gpuvet import Gpu
-from gpuvet.guest_runner.buffers import poisoned
+from gpuvet import Gpu, poisoned
 from gpuvet.oracles.errors.faults import LATER, WAITS
-
-_POLL_SECONDS = 30
+from gpuvet.programs.support.polling import poller
 
 
 def provoke(gpu: Gpu, kind: str, seen_by: str) -> Iterator[str]:
@@ -35,11 +32,8 @@ def provoke(gpu: Gpu, kind: str, seen_by: str) -> Iterator[str]:
     gpu.stall(stream)  # so that the event is recorded before the fault is known
     yield kernel.attempt(1, 1, word, 0, stream=stream)
     code.cuEventRecord(event, stream)
-    deadline = time.monotonic() + _POLL_SECONDS
-    reported = calls[seen_by]()
-    while seen_by.endswith("Query") and reported == "CUDA_ERROR_NOT_READY" and time.monotonic() < deadline:
-        reported = calls[seen_by]()
-    yield reported
+    queried = {"cuStreamQuery": stream, "cuEventQuery": event}.get(seen_by)
+    yield (reported := (poller(gpu.door, seen_by, queried, may_fail=True) if queried is not None else calls[seen_by])())
     for name in (*WAITS, *LATER):
         again = calls[name]()
         yield "the_same_code" if again == reported else f"{again} from {name} after {reported}"

@@ -1,17 +1,15 @@
 """Every kind of memory behind one type, so that a check can be run on each."""
 
 import mmap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Gpu, program
-from gpuvet.guest_runner.buffers import host_array, poisoned
-from gpuvet.guest_runner.errors import Wrong
-from gpuvet.guest_runner.program import Oracle, Run
+from gpuvet import Gpu, Wrong, poisoned
+from gpuvet.guest_runner.buffers import host_array
 from gpuvet.oracles.copies.plans import round_up
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.mismatch import DEVICE_POISON
@@ -33,18 +31,9 @@ _NEEDS = {
 }
 
 
-def gated(
-    oracle: Oracle, cases: Sequence[Mapping[str, Any]], needs: Sequence[str] = (), level: str = "standard"
-) -> Callable[[Run], Run]:
-    """Like @program, but each case also needs the features behind the kinds and calls that it names."""
-
-    def mark(function: Run) -> Run:
-        for case in reversed(cases):
-            own = {_NEEDS[value] for value in case.values() if value in _NEEDS}
-            program(oracle=oracle, cases=[case], needs=sorted({*needs, *own}), level=level)(function)
-        return function
-
-    return mark
+def needs(*always: str) -> Callable[[Mapping[str, Any]], list[str]]:
+    """For `needs=`: these features, and those behind the kinds and calls that a case's parameters name."""
+    return lambda params: sorted({*always, *(_NEEDS[value] for value in params.values() if value in _NEEDS)})
 
 
 class Block:

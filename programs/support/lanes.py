@@ -2,24 +2,22 @@
 
 import ctypes
 import functools
-import time
 from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver
 
 from gpuvet import Buffer, Gpu
-from gpuvet.guest_runner.api.door import Calls, error_name
-from gpuvet.guest_runner.errors import Wrong
+from gpuvet.guest_runner.api.door import Door
 from gpuvet.oracles.data import Array
-from gpuvet.programs.ordering.by_address import PER_THREAD, by_address, libc_function
+from gpuvet.programs.support.polling import poller
 
 BLOCKING, NON_BLOCKING = 0, 1
 BLOCKING_SYNC, NO_TIMING = 1, 2
 PINNED = ["mapped_host", "unified_addressing"]  # kernels here work on pinned memory, where the host sees it at once
 BLOCK = 128
-_NOT_READY = int(driver.CUresult.CUDA_ERROR_NOT_READY)
-_PATIENCE = 25  # seconds of polling
+HARDWARE = [*PINNED, "libcuda"]
+SPECIAL_STREAMS = [*HARDWARE, "stream_priorities"]
 
 _HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
@@ -32,14 +30,8 @@ class Lane:
         self.gpu = gpu
         self.handle = _open(gpu, kind)
         self.stream = 0 if kind == "ptsz" else self.handle
-        door, self.suffix = (by_address(gpu), PER_THREAD) if kind == "ptsz" else (gpu.door, "")
-        self.cu = Calls(lambda name, args: door.checked(name + self.suffix, args))
-        self.code = Calls(lambda name, args: error_name(door.call(name + self.suffix, args)[0]))
-        self._door = door
-
-    def prepare(self, name: str, *args: Any, allowed: int = 0) -> Callable[[], int]:
-        """A call to make many times, quickly."""
-        return self._door.prepare(name + self.suffix, args, allowed)
+        self.door = by_pointer(gpu, per_thread=True) if kind == "ptsz" else gpu.door
+        self.cu, self.code, self.prepare = self.door.cu, self.door.code, self.door.prepare
 
     def stepper(self, x: Buffer | Array, key: int, nanoseconds: int = 0) -> Callable[[], int]:
         """A function that launches slow_step on `x`."""
@@ -88,6 +80,16 @@ class Lane:
 _kept: list[Any] = []  # for the life of the process, since a faulty driver may call back at any time
 
 
+def by_pointer(gpu: Gpu, per_thread: bool = False) -> Door:
+    """As the runtime of CUDA 12.0 finds functions. The bindings choose their default stream once, for the process."""
+    return gpu.via("cuGetProcAddress_v2", 12000, per_thread)
+
+
+@functools.cache
+def libc_function(name: str) -> int:
+    return ctypes.cast(getattr(ctypes.CDLL(None), name), ctypes.c_void_p).value or 0
+
+
 def _open(gpu: Gpu, kind: str) -> Any:
     built_in = {"null": 0, "legacy": driver.CU_STREAM_LEGACY}
     built_in |= dict.fromkeys(("per_thread", "ptsz"), driver.CU_STREAM_PER_THREAD)
@@ -111,35 +113,28 @@ def short_delay(gpu: Gpu) -> int:
     return int(1e9 * min(max(10e-6, gpu.call_seconds / 2), 100e-6))
 
 
-def _poll(query: Callable[[], int], name: str) -> None:
-    deadline = time.monotonic() + _PATIENCE
-    while query():
-        if time.monotonic() > deadline:
-            raise Wrong(f"{name} still returns CUDA_ERROR_NOT_READY after {_PATIENCE} s")
-
-
 def waiter(lane: Lane, wait: str) -> Callable[[], object]:
     """A function that returns, by one of the host's ways to wait, when the lane's work is done."""
     gpu = lane.gpu
     if wait == "context":
-        return gpu.door.prepare("cuCtxSynchronize", ())
+        return gpu.door.prepare("cuCtxSynchronize")
     if wait == "named_context":
-        return gpu.door.prepare("cuCtxSynchronize_v2", (gpu.context,))
+        return gpu.door.prepare("cuCtxSynchronize_v2", gpu.context)
     if wait == "stream":
         return lane.prepare("cuStreamSynchronize", lane.stream)
     if wait == "stream_query":
-        return functools.partial(_poll, lane.prepare("cuStreamQuery", lane.stream, allowed=_NOT_READY), "cuStreamQuery")
+        return poller(lane.door, "cuStreamQuery", lane.stream)
 
     event = gpu.event({"blocking_event": BLOCKING_SYNC, "untimed_event": NO_TIMING}.get(wait, 0))
     if wait == "context_event":
-        record = gpu.door.prepare("cuCtxRecordEvent", (gpu.context, event))
+        record = gpu.door.prepare("cuCtxRecordEvent", gpu.context, event)
     elif wait == "flagged_event":
         record = lane.prepare("cuEventRecordWithFlags", event, lane.stream, 0)
     else:
         record = lane.prepare("cuEventRecord", event, lane.stream)
-    finish: Callable[[], object] = gpu.door.prepare("cuEventSynchronize", (event,))
+    finish: Callable[[], object] = gpu.door.prepare("cuEventSynchronize", event)
     if wait == "event_query":
-        finish = functools.partial(_poll, gpu.door.prepare("cuEventQuery", (event,), _NOT_READY), "cuEventQuery")
+        finish = poller(gpu.door, "cuEventQuery", event)
     return lambda: (record(), finish())
 
 

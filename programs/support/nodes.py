@@ -9,8 +9,8 @@ from cuda.bindings import driver
 from gpuvet import Data, Gpu
 from gpuvet.guest_runner.kernels import Kernel
 from gpuvet.oracles.graphs.pipeline import COPIED, FILLED, WORDS, Recipe
-from gpuvet.programs.ordering.by_address import by_address, libc_function
-from gpuvet.programs.support.lanes import BLOCK, PINNED, Lane, delay, pinned_copy
+from gpuvet.programs.support.boxes import Side, copy_3d
+from gpuvet.programs.support.lanes import BLOCK, PINNED, Lane, by_pointer, delay, libc_function, pinned_copy
 
 GRAPHS = ["graphs", *PINNED]
 _NAMES = {
@@ -89,12 +89,8 @@ def fill_node(address: int, value: int, width: int, element: int = 4, height: in
 
 def copy_node(destination: int, source: int, nbytes: int, host: str = "") -> Any:
     """`host` names the side that is host memory: "src" or "dst"."""
-    params, kinds = driver.CUDA_MEMCPY3D(), driver.CUmemorytype
-    params.WidthInBytes, params.Height, params.Depth = nbytes, 1, 1
-    for side, address in (("src", source), ("dst", destination)):
-        setattr(params, f"{side}MemoryType", kinds.CU_MEMORYTYPE_HOST if side == host else kinds.CU_MEMORYTYPE_DEVICE)
-        setattr(params, f"{side}Host" if side == host else f"{side}Device", address)
-    return params
+    dst, src = ("host" if side == host else "device" for side in ("dst", "src"))
+    return copy_3d(Side(dst, destination), Side(src, source), nbytes)
 
 
 def host_node(address: int) -> Any:
@@ -156,5 +152,5 @@ class Pipeline:
         lane.cu.cuMemcpyDtoDAsync(x[-COPIED:], x[recipe.copy :], 4 * COPIED, lane.stream)
         lane.cu.cuMemcpyDtoHAsync(self.host, x, x.nbytes, lane.stream)
         # Not through the bindings, which free what they wrap a host function in after its first call.
-        call = (lane.stream, libc_function("nrand48"), self.host[recipe.host :])
-        by_address(self.gpu).checked("cuLaunchHostFunc" + lane.suffix, call)
+        cu = by_pointer(self.gpu, lane.door.route.per_thread).cu
+        cu.cuLaunchHostFunc(lane.stream, libc_function("nrand48"), self.host[recipe.host :])

@@ -1,10 +1,15 @@
-"""Host pages at addresses of our choosing, which Python's mmap cannot give."""
+"""Host memory by address: pages at places of our choosing, which Python's mmap cannot give, and views of them."""
 
 import ctypes
 import mmap
 import os
 
 from gpuvet import Gpu, Skip
+from gpuvet.guest_runner.buffers import host_array
+from gpuvet.guest_runner.linux import keep_freed_memory
+from gpuvet.guest_runner.supervisor.ring import memory_file
+
+__all__ = ["drop", "host_array", "keep_freed_memory", "memory_file", "new", "renew", "reserve", "share"]
 
 _MAP_FIXED = 0x10
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -45,4 +50,4 @@ def renew(address: int, nbytes: int) -> None:
 
 def share(address: int, nbytes: int, fd: int, populate: bool) -> int:
     """Puts the start of a file there."""
-    return _map(address, nbytes, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED | mmap.MAP_POPULATE * populate, fd)
+    return _map(address, nbytes, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED | (mmap.MAP_POPULATE if populate else 0), fd)

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuvet import Buffer, Data, Gpu
-from gpuvet.guest_runner.buffers import poisoned
+from gpuvet import Buffer, Data, Gpu, poisoned
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.pattern import windows
 

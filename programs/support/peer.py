@@ -26,8 +26,8 @@ class Peer:
     """
 
     def __init__(self, gpu: Gpu, name: str, script: Script) -> None:
-        assert not gpu.door.used, "a process that has called the driver must not fork"
-        self._door, self._name = gpu.door, name
+        assert not gpu.door.driver.ring.used, "a process that has called the driver must not fork"
+        self._door, self._driver, self._name = gpu.door, gpu.door.driver, name
         calls = ring.create()
         self._calls = ring.Ring(calls)
         os.close(calls)
@@ -48,12 +48,11 @@ class Peer:
     def hear(self) -> Any:
         self._wait()
         try:
-            value, used = self._pipe.recv()
+            value = self._pipe.recv()
         except (EOFError, ConnectionError):
             self._die_as(self._reap())
-        self._door.used |= used
         if isinstance(value, Exception):
-            raise type(value)(f"in the {self._name}, {value}")
+            raise type(value)(f"in the {self._name}, {value}", *value.args[1:])
         return value
 
     def ask(self, message: Any = None) -> Any:
@@ -73,19 +72,19 @@ class Peer:
 
     def _serve(self, script: Script) -> NoReturn:
         linux.die_with_parent()
-        self._door.ring, self._door.announce = self._calls, None
+        self._driver.ring, self._driver.trace = self._calls, None
         try:
             message = None
             while message is not SystemExit:
-                self._pipe.send((script.send(message), self._door.used))
+                self._pipe.send(script.send(message))
                 message = self._pipe.recv()
             self._calls.begin("exit(0)")
             linux.exit_like_c(0)
         except (Skip, Wrong, CallFailed, NotSetUp) as error:
-            self._pipe.send((error, self._door.used))
+            self._pipe.send(error)
         except Exception as error:
             where = "".join(traceback.format_tb(error.__traceback__))
-            self._pipe.send((RuntimeError(f"{error!r}\n{where}"), self._door.used))
+            self._pipe.send(RuntimeError(f"{error!r}\n{where}"))
         finally:
             os._exit(1)
 
@@ -96,8 +95,11 @@ class Peer:
 
     def _wait(self, note: str = "") -> None:
         """Until the peer has spoken or died."""
-        while not self._pipe.poll():
-            call = self._in_flight()
+        while True:
+            done, call = self._pipe.poll(), self._in_flight()
+            self._driver.ring.use(*self._calls.functions())
+            if done:
+                return
             self._door.recorded(call[1] + note, partial(self._wait_during, call))
 
     def _wait_during(self, call: tuple[int, str]) -> None:
@@ -111,7 +113,7 @@ class Peer:
         return os.waitstatus_to_exitcode(status)
 
     def _die_as(self, status: int) -> NoReturn:
-        self._door.ring.begin(self._in_flight()[1])
+        self._driver.ring.begin(self._in_flight()[1])
         if status < 0:
             with suppress(OSError):  # SIGKILL has no handler to remove
                 signal.signal(-status, signal.SIG_DFL)

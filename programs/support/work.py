@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Gpu
-from gpuvet.guest_runner.buffers import poisoned
-from gpuvet.guest_runner.kernels import Module
+from gpuvet import Gpu, poisoned
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.lifecycle.contexts import N
 
@@ -37,5 +35,5 @@ def get(gpu: Gpu, address: int, n: int = N) -> Array:
 def stepped(gpu: Gpu, values: Array, key: int) -> int:
     """Loads, allocates, copies and launches in the current context. Gives the result's address."""
     address = put(gpu, values)
-    Module(gpu.door, gpu.image).step.cover(values.size)(address, address, key, values.size)
+    gpu.load().step.cover(values.size)(address, address, key, values.size)
     return address

@@ -1,5 +1,6 @@
 """An exported C file compiles against cuda.h alone, and gives the verdict that the sequence gives."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -21,13 +22,13 @@ def compile_c(folder, steps, comments=()):
     subprocess.run([need("cc", "apt install gcc"), *flags, "-c", "case.c"], cwd=folder, check=True)
 
 
-def run_c(folder, steps, *fault):
+def run_c(folder, steps, fault=""):
     compile_c(folder, steps)
-    wanted = subprocess.check_output([need("nm", "apt install binutils"), "-u", "case.o"], cwd=folder, text=True)
-    (folder / "stubs.c").write_text(software_libcuda.stubs(word for word in wanted.split() if word.startswith("cu")))
-    subprocess.run(["cc", "-shared", "-fPIC", "case.o", "stubs.c", "-o", "case.so"], cwd=folder, check=True)
-    command = [sys.executable, Path(software_libcuda.__file__), folder / "case.so", *fault]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    library = software_libcuda.build(folder)
+    subprocess.run(["cc", "-shared", "-fPIC", "case.o", library, "-o", "case.so"], cwd=folder, check=True)
+    command = [sys.executable, Path(software_libcuda.__file__), folder / "case.so"]
+    env = os.environ | software_libcuda.environment(library) | {"SOFTWARE_FAULT": fault}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
     assert not done.stderr
     return done.returncode, done.stdout
 

@@ -9,6 +9,7 @@ import pytest
 from cuda.bindings import driver
 
 from conftest import need
+from gpuvet.guest_runner.api.door import Functions
 from gpuvet.guest_runner.faults import FAULTS, SURVEY, inject
 from gpuvet.guest_runner.faults.fault import altered
 from gpuvet.guest_runner.software import SoftwareDriver
@@ -22,7 +23,9 @@ AREAS = "bringup copies fills launches ordering memory graphs modules errors lif
 class Device:
     def __init__(self, fault):
         self.firings = []
-        self.cu = inject(fault, SoftwareDriver(), lambda: self.firings.append(fault))
+        sound = SoftwareDriver()
+        self.seam = inject(fault, sound, lambda: self.firings.append(fault))
+        self.cu = Functions(lambda name: self.seam.wrap(name, None, getattr(sound, name)))
         self.cu.cuInit(0)
         self.cu.cuCtxSetCurrent(self.cu.cuDevicePrimaryCtxRetain(0)[1])
         self.memory = int(self.cu.cuMemAlloc(64)[1])
@@ -56,21 +59,18 @@ def test_a_fault_fires_only_when_it_changes_something():
 
 def test_a_survey_changes_nothing_and_names_what_would_fire():
     device = Device(SURVEY)
-    assert (device.round_trip(8), device.cu.reached) == (8, set())
-    assert (device.round_trip(11), device.cu.reached) == (11, {"upload-drops-odd-tail"})
+    assert (device.round_trip(8), device.seam.reached) == (8, set())
+    assert (device.round_trip(11), device.seam.reached) == (11, {"upload-drops-odd-tail"})
     assert not device.firings
 
 
-def test_a_call_that_the_backend_lacks_is_still_lacking():
-    assert not hasattr(Device("graph-update-lost").cu, "cuGraphExecUpdate")
-
-
 def test_the_ledger_knows_a_pointer_until_it_is_freed():
-    cu = Device(SURVEY).cu
+    device = Device(SURVEY)
+    cu, ledger = device.cu, device.seam.ledger
     base = cu.cuMemHostAlloc(100, 0)[1]
-    assert [cu.ledger.kind(base + offset) for offset in (-1, 0, 99, 100)] == ["", "pinned", "pinned", ""]
+    assert [ledger.kind(base + offset) for offset in (-1, 0, 99, 100)] == ["", "pinned", "pinned", ""]
     cu.cuMemFreeHost(base)
-    assert cu.ledger.kind(base) == ""
+    assert ledger.kind(base) == ""
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,8 @@ def cue(name):
 
 def allocate_after(gpu, action):
     """Makes the action happen inside a driver call."""
-    allocate = gpu.door.backend.cuMemAlloc
-    gpu.door.backend.cuMemAlloc = lambda size: (action(), allocate(size))[1]
+    allocate = gpu.door.driver.backend.cuMemAlloc
+    gpu.door.driver.backend.cuMemAlloc = lambda size: (action(), allocate(size))[1]
     gpu.cu.cuMemAlloc(12345)
 
 

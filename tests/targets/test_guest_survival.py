@@ -136,7 +136,7 @@ def test_a_panic_is_named_with_the_kernels_words(cases):
 
 
 def test_a_frozen_vm_names_the_last_call_heard_of(cases):
-    assert cases["frozen"].summary == "QEMU itself does not answer, last heard of in cuMemAlloc(12345)"
+    assert cases["frozen"].summary == "QEMU itself does not answer, last heard of in cuMemAlloc(bytesize=12345)"
 
 
 def test_a_killed_qemu_is_named(cases):
@@ -153,7 +153,7 @@ def test_the_mildest_recovery_is_used(cases):
 
 def test_an_unkillable_process_is_described_and_left(cases):
     result = cases["d_state"]
-    assert result.summary.startswith("cuMemAlloc(12345)")
+    assert result.summary.startswith("cuMemAlloc(bytesize=12345)")
     assert "state D" in result.logs["process state"]
     assert any("survived SIGKILL" in note for note in result.notes)
 
@@ -201,8 +201,8 @@ def test_libraries_are_sent_once_a_boot_with_progress(runs):
 
 def test_tracing_names_the_exact_call_at_a_panic(cases):
     result = cases["traced_panic"]
-    assert "cuMemAlloc(12345)" in result.summary
-    assert result.calls[-1] == "cuMemAlloc(12345) -> IN FLIGHT"
+    assert "cuMemAlloc(bytesize=12345)" in result.summary
+    assert result.calls[-1] == "cuMemAlloc(bytesize=12345) -> IN FLIGHT"
 
 
 def test_the_image_is_unchanged_and_no_qemu_is_left(runs):

@@ -115,7 +115,8 @@ def test_the_kernels_word_outranks_a_lesser_failure(tmp_path, own, line, outcome
     result = Result(Key("t", "a"), own, summary="its own")
     evidence.complete(result, session, None, Followed([]))
     told = " ".join([result.summary, *result.details])
-    assert result.outcome == outcome and line in told and ("its own" in told) == (own != "pass") and session.suspect
+    assert result.outcome == outcome and line in told and ("its own" in told) == (own != "pass")
+    assert session.needs_health_check
 
 
 def test_last_words():
