@@ -7,16 +7,24 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 from gpuvet.errors import Broken
-from gpuvet.files import cached, fingerprint
+from gpuvet.files import fingerprint
 from gpuvet.shell import run_on_host
-from gpuvet.toolchain.nvrtc import INCLUDE, sources
+from gpuvet.toolchain import cache
+from gpuvet.toolchain.nvrtc import INCLUDE
 
 MISSING = "the host has no nvcc: install the CUDA toolkit, or g++ and pip install 'cuda-toolkit[nvcc]==13.0.*'"
 BINARY = "program"
 _BUILD_SECONDS = 600
+_HOST_TOOLS = ("gcc", "g++", "as", "ld")
+# The variables that change a build: nvcc's own, those that its nvcc.profile adds to, and the host tools'.
+_SETTINGS = re.compile(
+    r"NVCC_\w+|(SYSTEM_)?INCLUDES|LIBRARIES|(CUDAFE|CICC|NVVM|PTXAS|NVLINK|FATBINARY)_FLAGS"
+    r"|CPATH|C(PLUS)?_INCLUDE_PATH|LIBRARY_PATH|COMPILER_PATH|GCC_EXEC_PREFIX|LD_RUN_PATH|SOURCE_DATE_EPOCH"
+)
 
 
 @functools.cache
@@ -42,32 +50,54 @@ def build(source: Path, capability: int | None, ptx: bool = False) -> Path:
     options = ["-O2", "-std=c++17", "-Xcompiler=-static-libstdc++,-static-libgcc"]
     if capability:
         options.append(f"-gencode=arch=compute_{capability},code={'compute' if ptx else 'sm'}_{capability}")
-    folders = [source.parent, INCLUDE]  # a common.h beside the source comes before ours
+    if re.search(r'["\n\r]', source.name):
+        raise Broken(f"nvcc cannot build {str(source)!r}: its name holds a quote or a line break")
+    compiler = f"nvcc {version()}"
+    settings = {name: value for name, value in sorted(os.environ.items()) if _SETTINGS.fullmatch(name)}
+    tools = [Path(tool) for tool in (find(), *map(shutil.which, _HOST_TOOLS)) if tool]
 
-    def make(folder: Path) -> None:
+    def compile_into(output: Path) -> cache.Inputs:
         # nvcc hands its arguments to a shell, so the user's paths reach it only through a link and an #include.
-        link, main = folder / "here", folder / "main.cu"
+        link, main, rule = output / "here", output / "main.cu", output / "main.d"
         link.symlink_to(source.parent)
-        main.write_text(f'#include "here/{source.name}"\n')
-        libraries = Path(str(find())).parent.parent / "lib"  # pip's nvcc looks only in lib64
-        argv = [
-            str(find()),
-            *options,
-            f"-L{libraries}",
-            f"-I{link}",
-            f"-I{INCLUDE}",
-            "-o",
-            str(folder / BINARY),
-            str(main),
-        ]
+        main.write_bytes(b'#include "here/%b"\n' % os.fsencode(source.name))
+        libraries = tools[0].parent.parent / "lib"  # pip's nvcc looks only in lib64
+        argv = [str(tools[0]), *options, f"-L{libraries}", f"-I{link}", f"-I{INCLUDE}"]  # the user's common.h wins
+        argv += ["-MD", "-MF", str(rule), "-Xlinker=--trace", "-o", str(output / BINARY), str(main)]
         status, log = run_on_host(shlex.join(argv), _BUILD_SECONDS, {})
-        link.unlink()
-        main.unlink()
+        linked = set(filter(os.path.isfile, log.splitlines()))
         if status != 0:
-            log = log.replace(str(link), str(source.parent))
-            raise Broken(f"nvcc {version()} cannot build {source}\n{log}")
+            said = "\n".join(line for line in log.splitlines() if line not in linked)
+            raise Broken(f"{compiler} cannot build {source}\n{said.replace(str(link), str(source.parent))}")
+        read = [
+            source.parent / file.relative_to(link) if file.is_relative_to(link) else file
+            for file in _prerequisites(rule)
+            if file != main
+        ]
+        for scaffold in (link, main, rule):
+            scaffold.unlink(missing_ok=True)
+        named = _paths_in(settings)
+        files = [*read, *map(Path, linked), *tools, *filter(os.path.isfile, named)]
+        return cache.Inputs(files if source in read else [], [INCLUDE, Path("/usr/local/include"), *named])
 
-    return cached("native", fingerprint(version(), options, *sources([source], folders)), make)
+    return cache.build("native", fingerprint(compiler, tools, options, settings, source, INCLUDE), compile_into)
+
+
+def _prerequisites(rule: Path) -> list[Path]:
+    """nvcc writes one to a line, and escapes spaces alone."""
+    text = os.fsdecode(rule.read_bytes()) if rule.exists() else ""
+    return [Path(name.strip().replace("\\ ", " ")) for name in text.partition(" : ")[2].split(" \\\n")]
+
+
+def _paths_in(settings: dict[str, str]) -> list[Path]:
+    """Each part of their values that could name a folder to search, or a file of options."""
+    words = list(settings.values())
+    for value in settings.values():
+        with suppress(ValueError):
+            words += shlex.split(value)
+    return [
+        Path(re.sub(r"^(-[IL]|-isystem|-iquote|@)", "", part)) for word in words for part in re.split("[:,=]", word)
+    ]
 
 
 def emit(folder: Path, source: Path, seed: int, seconds: float) -> list[str]:

@@ -2,19 +2,20 @@
 
 import functools
 import os
-import re
+import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from gpuvet import programs
 from gpuvet.errors import Broken
-from gpuvet.files import cached, fingerprint
+from gpuvet.files import fingerprint
+from gpuvet.toolchain import cache
 
 INCLUDE = Path(programs.__path__[0]) / "include"
 INSTALL_13 = "pip install 'cuda-bindings==13.*' 'cuda-toolkit[nvrtc,cudart,cccl,crt]==13.0.*'"
 INSTALL_12 = "pip install 'cuda-bindings==12.*' 'cuda-toolkit[nvrtc,cudart,cccl,nvcc]==12.9.*'"
-_INCLUDED = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+_PRELUDE = INCLUDE / "gpuvet.cuh"
 
 
 class Nvrtc:
@@ -55,13 +56,22 @@ class Nvrtc:
         self._builds = {key: build for key, build in self._builds.items() if not build.cancel()}
 
     def _build(self, source: Path | None, arch: str) -> Path:
-        folders = [source.parent, INCLUDE] if source else [INCLUDE]
-        prelude = INCLUDE / "gpuvet.cuh"
-        options = [f"--gpu-architecture={arch}", "--std=c++17", "--no-cache"]
-        texts = sources([prelude, *filter(None, [source])], folders)
-        key = fingerprint(self.version, self._identity, options, source and source.name, *texts)
-        options += [f"--pre-include={prelude}", *(f"-I{folder}" for folder in (*folders, *self._toolkit))]
-        return cached("kernels", key, lambda folder: self._compile(source, options, folder, arch))
+        folders = [source.parent, INCLUDE, *self._toolkit] if source else [INCLUDE, *self._toolkit]
+        options = [f"--gpu-architecture={arch}", "--std=c++17", "--no-cache", f"--pre-include={_PRELUDE}"]
+        options += [f"-I{folder}" for folder in folders]
+
+        def compile_into(output: Path) -> cache.Inputs:
+            # NVRTC documents no way to list headers, but its front end takes -H. The path must hold no space.
+            with tempfile.NamedTemporaryFile() as listing:
+                report = ["-Xcudafe=-H", f"-Xcudafe=--error_output=/proc/self/fd/{listing.fileno()}"]
+                self._compile(source, [*options, *report], output, arch)
+                names = [os.fsdecode(line.lstrip(b" ")) for line in listing.read().splitlines()]
+            files = [Path(name) for name in names if not name.startswith("__nv_")]  # those are built in
+            if source:
+                files.append(source)
+            return cache.Inputs(files if _PRELUDE in files else [], folders)
+
+        return cache.build("kernels", fingerprint(self.version, self._identity, options, source), compile_into)
 
     def _compile(self, source: Path | None, options: list[str], folder: Path, arch: str) -> None:
         text = source.read_bytes().removeprefix(b"\xef\xbb\xbf") if source else b"\n"
@@ -89,18 +99,3 @@ class Nvrtc:
 
 
 nvrtc = functools.cache(Nvrtc)
-
-
-def sources(files: list[Path], folders: list[Path]) -> list[bytes]:
-    """The text of the files and of every header that they reach outside the toolkit."""
-    texts: dict[Path, bytes] = {}
-    waiting = list(files)
-    while waiting:
-        path = waiting.pop().resolve()
-        if path not in texts:
-            texts[path] = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-            names = map(os.fsdecode, _INCLUDED.findall(texts[path]))
-            waiting += [found for name in names for f in (path.parent, *folders) if (found := f / name).is_file()]
-            if re.search(rb"#\s*include\s+\w", texts[path]):  # through a macro, so it may be any of them
-                waiting += sorted(found for f in (path.parent, *folders) for found in f.glob("*.*h") if found.is_file())
-    return list(texts.values())
