@@ -13,17 +13,26 @@ _MAX_NOTES = 10
 
 _XID = re.compile(r"NVRM: Xid \(([^)]*)\): (\d+)")
 _OFF_THE_BUS = re.compile(r"NVRM:.*fallen off the bus")
-_IOMMU = re.compile(r"DMAR:.*fault (addr|index)|IO_PAGE_FAULT|arm-smmu.*(Unhandled context fault|event 0x\w+ received)")
+_IOMMU = re.compile(
+    r"DMAR:.*fault (addr|index)|IO_PAGE_FAULT|AMD-Vi: Event logged"
+    r"|arm-smmu.*(Unhandled context fault|event 0x\w+ received|event: \w+ client:)"
+)
 _OOPS = re.compile(
-    r"Kernel panic|\bOops\b|kernel BUG at|\bBUG: (?!soft lockup|workqueue lockup)|Unable to handle kernel"
+    r": [0-9a-f]+ \[#\d+\]"  # the heading of any oops: its name, an error code, and a count
+    r"|Kernel panic|\bOops\b|kernel BUG at|\bBUG: (?!\w+ lockup)|Unable to handle kernel"
     r"|general protection fault(?! ip)"
 )
 # Worth reading, but a paused or overloaded guest causes them on a sound driver.
-_WARNING = re.compile(r"WARNING: |lockup|blocked for more than|Out of memory|SXid|overwritten before")
-_PCI = re.compile(
-    r"(?<![\w:])(?:PCI:|device=)?(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?![\w:]*:[0-9a-f])", re.I
+_WARNING = re.compile(
+    r"WARNING: |(?i:lockup|out of memory)|detected (expedited )?stall|blocked for more than|SXid|overwritten before"
 )
-# An Xid 13's first lines name no process, or whichever one was in the driver. This line ends it, and names the owner.
+# Where a line names the device at fault, the surest first: a line may also start with the IOMMU's own address.
+_ADDRESS = r"(?:([0-9a-f]{4,8}):)?(?:0x)?([0-9a-f]{2}):(?:0x)?([0-9a-f]{2})\b(?!:[0-9a-f])"
+_DEVICES = [re.compile(before + _ADDRESS, re.I) for before in (r"Xid \((?:PCI:)?", r"device(?:=| \[)", r"(?<![\w:])")]
+# An SMMU event's first line names no device. Newer kernels follow it with one that does.
+_SMMU_EVENT = re.compile(r"arm-smmu.*event 0x\w+ received")
+_SMMU_CLIENT = re.compile(r"arm-smmu.*event: \w+ client:")
+# The first lines of an Xid 13 name no process, or an innocent one. This last line names the process at fault.
 _OWNER = re.compile(r"NVRM: Xid \([^)]*\): (13, .*Graphics Exception: (channel|ChID)|43, )")
 _PROCESS = re.compile(r"\bpid=(\d+)(?:, name=([^,]+))?")
 
@@ -48,11 +57,11 @@ class KernelLog:
     """Gathers the lines of the case under way."""
 
     def __init__(self) -> None:
-        self.name = _TAG + secrets.token_hex(4)  # of our workers: the driver logs it, whatever their pid namespace
+        self.name = _TAG + secrets.token_hex(4)  # our workers' process name, which Xid lines quote
         self.gpu: tuple[int, ...] | None = None
         self.faults_declared = False
         self.faulted_pids: set[int] = set()  # of earlier cases that declared faults, whose lines may come late
-        self.unowned: list[Finding] = []  # the first lines of an Xid 13, whose last line will name the process
+        self.unowned: list[Finding] = []  # first lines of reports, until a later line says whose they are
         self._text = Clip()
         self._findings: list[Finding] = []
 
@@ -62,13 +71,23 @@ class KernelLog:
         alarming = bool(finding and finding.outcome)
         owner = _OWNER.search(line)
         if owner and not self._elsewhere(line):
-            for earlier in self.unowned if alarming else ():
-                self._keep(earlier)
-            self.unowned = []
-        if finding and alarming and xid and xid[2] == "13" and not owner:
-            self.unowned = [*self.unowned, finding][:_MAX_NOTES]
+            self._settle(_XID, ours=alarming)
+        elif _SMMU_CLIENT.search(line):
+            self._settle(_SMMU_EVENT, ours=alarming)
+        if finding and alarming and ((xid and xid[2] == "13" and not owner) or _SMMU_EVENT.search(line)):
+            if len(self._waiting(_XID if xid else _SMMU_EVENT)) < _MAX_NOTES:
+                self.unowned.append(finding)
         elif finding:
             self._keep(finding)
+
+    def _waiting(self, kind: re.Pattern[str]) -> list[Finding]:
+        return [finding for finding in self.unowned if kind.search(finding.text)]
+
+    def _settle(self, kind: re.Pattern[str], ours: bool) -> None:
+        for finding in self._waiting(kind):
+            self.unowned.remove(finding)
+            if ours:
+                self._keep(finding)
 
     def _keep(self, finding: Finding) -> None:
         if sum(bool(kept.outcome) == bool(finding.outcome) for kept in self._findings) < _MAX_NOTES:
@@ -104,8 +123,8 @@ class KernelLog:
 
     def _elsewhere(self, line: str) -> bool:
         """Whether the line names a PCI device, and it is not our GPU."""
-        xid = _XID.search(line)
-        if not (self.gpu and (device := _PCI.search(xid[1] if xid else line))):
+        device = next(filter(None, (pattern.search(line) for pattern in _DEVICES)), None)
+        if not (self.gpu and device):
             return False
         domain, *slot = (int(part or "-1", 16) for part in device.groups())
         return tuple(slot) != self.gpu[1:] or domain not in (-1, self.gpu[0])
