@@ -8,15 +8,13 @@ import select
 import signal
 import socket
 import sys
-import time
 import traceback
-from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NoReturn
 
 from gpuvet.guest_runner import worker
 from gpuvet.guest_runner.linux import adopt_orphans, die_with_parent
+from gpuvet.guest_runner.supervisor.main import descendants, kill_descendants
 from gpuvet.guest_runner.supervisor.wire import CANNOT_START
 
 
@@ -51,7 +49,8 @@ def main(fd: int) -> None:
                 request = json.loads(packet)
                 if "kill" in request:
                     for pid in (pid for pid, number in children.items() if number == request["kill"]):
-                        _kill(pid)
+                        for member in (pid, *descendants(pid)):
+                            _kill(member)
                     continue
                 if (pid := os.fork()) == 0:
                     signal.set_wakeup_fd(-1)
@@ -65,23 +64,10 @@ def main(fd: int) -> None:
     except ConnectionError:
         pass
     finally:
-        _kill_all(children)
-    os._exit(0)  # the run waits for this, and unloading numpy is slow
-
-
-def _kill_all(children: Iterable[int]) -> None:
-    """Round after round, since each death hands us that process's own children."""
-    killed: set[int] = set()
-    found = set(children)
-    while True:
-        with suppress(OSError):
-            found |= set(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()))
-        if found <= killed:
-            return
-        for pid in found - killed:
+        for pid in children:
             _kill(pid)
-        killed |= found
-        time.sleep(0.02)
+        kill_descendants()
+    os._exit(0)  # a normal exit unloads numpy, which is slow, and the run waits for it
 
 
 def _kill(pid: int) -> None:

@@ -1,5 +1,6 @@
-"""The supervisor's loop: obeys the host, relays its children's output, and beats while the machine lives."""
+"""The supervisor's loop: does what the host asks, relays its children's output, and sends a heartbeat."""
 
+import ctypes
 import json
 import os
 import platform
@@ -10,8 +11,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from . import aside, postmortem, wire
@@ -19,13 +21,39 @@ from .child import Child
 from .kernel_log import KernelLog
 from .store import Store
 
-# Some cuda-bindings import `cuda` as Python starts, which would hide one that the host has brought.
-# Our own modules lie in a cache, where bytecode is always worth keeping. Workers make little garbage.
+# Some cuda-bindings import `cuda` as Python starts, which would hide the copy that the host has sent, so it is dropped.
+# Bytecode is written for our own modules, which lie in a cache. Workers make little garbage, so it is collected rarely.
 _SERVE = (
     "import gc, sys; gc.set_threshold(50_000); sys.path[:1] = {paths!r}; sys.modules.pop('cuda', None); "
     "import numpy.random, cuda.bindings.driver; sys.dont_write_bytecode = False; "
     "from gpuvet.guest_runner.{module} import main; main({args})"
 )
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def descendants(root: int, spared: Container[int] = ()) -> set[int]:
+    """The processes below `root`, but for `spared` and those below them."""
+    if os.path.realpath("/proc/self") != f"/proc/{os.getpid()}":
+        return set()  # no /proc, or that of another pid namespace, whose numbers mean other processes here
+    children: dict[int, list[int]] = {}
+    for name in filter(str.isdecimal, os.listdir("/proc")):  # noqa: PTH208
+        with suppress(OSError, IndexError):
+            parent = int(Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(name))
+    found = [root]
+    for pid in found:
+        found += [child for child in children.pop(pid, []) if child not in spared]
+    return set(found[1:])
+
+
+def kill_descendants(spared: Container[int] = ()) -> None:
+    """Of this process, which must adopt orphans. Round after round, since one may fork before it is killed."""
+    killed: set[int] = set()
+    while found := descendants(os.getpid(), spared) - killed:
+        for pid in found:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        killed |= found
 
 
 class Supervisor:
@@ -36,7 +64,7 @@ class Supervisor:
         self._state = threading.RLock()
         self._store = Store(workdir)
         self._patience = patience
-        self._unheard = 0
+        self._silent_beats = 0
         self._children: dict[int, Child] = {}
         self._sessions: set[int] = set()
         self._log: KernelLog | None = None
@@ -44,14 +72,15 @@ class Supervisor:
         self._worker_argv: list[str] | None = None
         self._preload: dict[str, str] = {}
         self._fork_server: subprocess.Popen[bytes] | None = None
+        self._inherited = descendants(os.getpid())  # from a wrapper that exec'd us: not ours to kill
 
     def run(self) -> None:
         self._out.write(b"\n" + wire.GREETING)
         for job in (self._beat, self._relay):
-            threading.Thread(target=self._until_it_fails, args=(job,), daemon=True).start()
-        self._until_it_fails(self._obey)
+            threading.Thread(target=self._run_then_exit, args=(job,), daemon=True).start()
+        self._run_then_exit(self._serve_host)
 
-    def _until_it_fails(self, job: Callable[[], None]) -> None:
+    def _run_then_exit(self, job: Callable[[], None]) -> None:
         try:
             job()
         except (EOFError, BrokenPipeError):
@@ -65,6 +94,7 @@ class Supervisor:
                 with suppress(subprocess.TimeoutExpired):
                     self._fork_server.wait(2)
                 self._fork_server.kill()
+            kill_descendants(spared=self._inherited)  # what a dead or stuck fork server has left
             os._exit(0)
 
     def _send(self, message: wire.Message, payload: bytes = b"") -> None:
@@ -72,10 +102,10 @@ class Supervisor:
             self._out.write(wire.encode(message, payload))
             self._out.flush()
 
-    def _obey(self) -> None:
+    def _serve_host(self) -> None:
         while True:
             message, payload = wire.read(sys.stdin.buffer)
-            self._unheard = 0
+            self._silent_beats = 0
             handler, ticket = getattr(self, "do_" + message.pop("op")), message.pop("ticket", None)
             if message.pop("size"):
                 message["payload"] = payload
@@ -105,8 +135,8 @@ class Supervisor:
             if due:
                 next_report = time.monotonic() + wire.BEAT_SECONDS
                 # Counted in beats, not by the clock, so that a paused VM does not give up on waking.
-                self._unheard += 1
-                if self._unheard * wire.BEAT_SECONDS > self._patience:
+                self._silent_beats += 1
+                if self._silent_beats * wire.BEAT_SECONDS > self._patience:
                     raise TimeoutError(wire.HOST_SILENT)
             with self._state:
                 for child in self._children.values():
@@ -169,6 +199,7 @@ class Supervisor:
 
     def do_serve(self, paths: list[str], env: dict[str, str]) -> None:
         """Execs the fork server, because the loader reads LD_LIBRARY_PATH only at exec."""
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # if the fork server dies, its orphans come here
         environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, **env}
         fd = self._server_end.fileno()
         if environment.get("LD_PRELOAD"):
