@@ -10,9 +10,9 @@ from conftest import need
 from toy import eventually
 
 
-def make_key(path, kind="ed25519", passphrase=""):
+def make_key(path, kind="ed25519", passphrase="", *options):
     keygen = need("ssh-keygen", "apt-get install openssh-client")
-    subprocess.run([keygen, "-q", "-t", kind, "-N", passphrase, "-f", path], check=True)
+    subprocess.run([keygen, "-q", "-t", kind, "-N", passphrase, "-f", path, *options], check=True)
     return Path(f"{path}.pub").read_text()
 
 
@@ -27,7 +27,7 @@ def listening(port):
 
 
 class Server:
-    def __init__(self, folder):
+    def __init__(self, folder, *extra):
         sshd = need("sshd", "apt-get install openssh-server")
         if os.geteuid() == 0:
             Path("/run/sshd").mkdir(exist_ok=True)
@@ -36,7 +36,8 @@ class Server:
         self.keys = {kind: make_key(folder / kind, kind) for kind in ("ed25519", "ecdsa")}
         (folder / "authorized").write_text(make_key(folder / "id") + make_key(folder / "locked", passphrase="secret"))
         options = [f"ListenAddress=127.0.0.1:{self.port}", f"AuthorizedKeysFile={folder}/authorized", "PidFile=none"]
-        options += ["StrictModes=no", *(f"HostKey={folder / kind}" for kind in self.keys)]
+        options += [f"SetEnv=HOME={folder}"]  # no start-up file of the real home
+        options += ["StrictModes=no", *(f"HostKey={folder / kind}" for kind in self.keys), *extra]
         argv = [sshd, "-D", "-f", os.devnull, "-E", folder / "log", *(f"-o{option}" for option in options)]
         self.process = subprocess.Popen(argv)
         eventually(lambda: listening(self.port))
@@ -50,6 +51,10 @@ class Server:
         env = f"env = {{ TOY_PIDS = '{project.path}/pids' }}"
         project.write("gpuvet.toml", "\n".join(["[targets.guest-vm]", "kernel_log = false", env, *lines]))
         project.env |= {"SSH_AUTH_SOCK": "", "TOY_PIDS": f"{project.path}/pids"}
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
 
     def logins(self):
         return (self.folder / "log").read_text().count("Accepted publickey")

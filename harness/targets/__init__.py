@@ -4,18 +4,16 @@ from pathlib import Path
 
 from gpuvet import config
 from gpuvet.targets.local import ProcessTransport
+from gpuvet.targets.qemu import QemuTransport
+from gpuvet.targets.ssh import SshTransport
 from gpuvet.targets.transport import Transport
 
 
 def transport_for(target: config.Target, folder: Path, scale: float) -> Transport:
     """`folder` is for what the transport keeps, such as a console's log; `scale` stretches its deadlines."""
     if isinstance(target, config.Ssh):
-        from gpuvet.targets.ssh import SshTransport  # paramiko is slow to import
-
         return SshTransport(target, scale)
     if isinstance(target, config.Qemu):
-        from gpuvet.targets.qemu import QemuTransport
-
         return QemuTransport(target, folder, scale)
     if isinstance(target, config.Command):
         return ProcessTransport(target.argv)

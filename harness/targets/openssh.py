@@ -1,116 +1,148 @@
-"""What OpenSSH's own tools know better than paramiko: ~/.ssh/config, known_hosts and jump hosts."""
+"""Telling the `ssh` client how to log in to a target. It keeps the user's settings, but for those forced here."""
 
 import os
 import pwd
 import re
 import shlex
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuvet import config
 from gpuvet.errors import Broken
 
+MISSING = "SSH targets need ssh on the host: apt-get install openssh-client"
+_SYSTEM_CONFIG = "/etc/ssh/ssh_config"
+# These head the config file, the one way to reach jump hosts too: ssh hands them its -F, and none of its -o.
+_EVERY_HOP = "BatchMode yes\nStrictHostKeyChecking yes\nNoHostAuthenticationForLocalhost no\nUpdateHostKeys no\n"
+# What would disturb the pipe, outlive it, or lend the target something of the host's.
+_LAST_HOP = {
+    "AddKeysToAgent": "no",
+    "CheckHostIP": "no",
+    "ClearAllForwardings": "yes",
+    "ControlMaster": "no",
+    "ControlPath": "none",
+    "ForwardAgent": "no",
+    "ForwardX11": "no",
+    "PermitLocalCommand": "no",
+    "RemoteCommand": "none",
+    "RequestTTY": "no",
+    "Tunnel": "no",
+}
+# Likewise, but an ssh before 8.7 does not know them.
+_LAST_HOP_IF_KNOWN = {"ForkAfterAuthentication": "no", "SessionType": "default", "StdinNull": "no"}
+
+Options = dict[str, str]
+
 
 @dataclass
 class Route:
-    host: str
-    port: int
-    user: str
-    key_name: str  # as known_hosts spells it
-    known_hosts: list[Path]
-    identities: list[Path]
-    agent: bool
-    proxy: list[str]  # a command whose standard input and output lead to the host
+    host: str  # as the user would give it to ssh
+    about: str  # for messages
+    options: Options
+    known_hosts: list[Path]  # the user's files; a new key belongs in the first
+    identities: list[Path]  # tried before those of the config
+    config: bytes = b""
+    retry: Options = field(default_factory=dict)  # if any, a refused login is tried again with these instead
 
-    def __str__(self) -> str:
-        return f"{self.user}@{self.host} port {self.port}"
+    def command(self, scratch: Path, options: Options) -> list[str]:
+        """An ssh command line that lacks only the remote command. Its files are written to `scratch`."""
+        (scratch / "config").write_bytes(_EVERY_HOP.encode() + self.config)
+        argv = ["ssh", "-F", str(scratch / "config"), "-E", str(scratch / "log"), "-o", "LogLevel=DEBUG1"]
+        for key, value in (_LAST_HOP | self.options | options).items():
+            argv += ["-o", f"{key}={value}"]
+        for number, path in enumerate(self.identities):
+            argv += ["-o", f"IdentityFile={quote(_private(path, scratch / f'key{number}'))}"]
+        return [*argv, "--", self.host]
 
 
 def route(target: config.Ssh) -> Route:
-    # ssh looks in the account's home, not $HOME; everything else here follows $HOME.
+    # ssh looks in the account's home. Everything else follows $HOME, so a .ssh there takes its place.
     account, home = Path(pwd.getpwuid(os.getuid()).pw_dir), Path.home()
-    file = target.ssh_config or (home / ".ssh/config" if home != account and (home / ".ssh/config").exists() else None)
-    ssh = ["ssh", *(["-F", str(file)] if file else [])]
-    given = [*(["-p", str(target.port)] if target.port else []), *(["-l", target.user] if target.user else [])]
-    done = _run([*ssh, "-G", *given, "--", target.host])
-    if done.returncode:
-        raise Broken(f"ssh cannot work out how to reach {target.host!r}: {done.stderr.strip()}")
-    pairs = [line.partition(" ")[::2] for line in done.stdout.splitlines()]
+    moved = home != account and (home / ".ssh").is_dir()
+    file = target.ssh_config or (home / ".ssh/config" if moved and (home / ".ssh/config").exists() else None)
+    pairs = _resolve(target, file)
     settings = dict(pairs)
-    host, port, user = settings["hostname"], int(settings["port"]), settings["user"]
 
-    def expand(text: str) -> str:
-        tokens = {"h": host, "p": str(port), "r": user, "n": target.host, "d": str(home), "%": "%"}
-        return re.sub(r"%(.)", lambda token: tokens.get(token[1], token[0]), text)
+    def at_home(name: str) -> Path:
+        return Path(re.sub(rf"^(~|%d|{re.escape(str(account))})(?=/\.ssh/)", lambda _: str(home), name))
 
-    def path(text: str) -> Path:
-        return Path(expand(text.replace(f"{account}/.ssh/", "~/.ssh/", 1))).expanduser()
+    options = {"User": quote_word(target.user)} if target.user else {}
+    if target.port:
+        options["Port"] = str(target.port)
+    options |= {key: value for key, value in _LAST_HOP_IF_KNOWN.items() if key.lower() in settings}
+    if "knownhostscommand" in settings and target.known_hosts:
+        options["KnownHostsCommand"] = "none"
+    # A shared connection skips the check of the host's key, so it comes second, when ours has passed that check.
+    retry = {"ControlPath": quote(settings["controlpath"])} if "controlpath" in settings else {}
 
-    proxy = []
-    if jumps := settings.get("proxyjump"):
-        *earlier, last = jumps.split(",")
-        options = ["-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=yes"]
-        proxy = [*ssh, *options, *(["-J", ",".join(earlier)] if earlier else []), "-W", f"[{host}]:{port}"]
-        proxy += ["--", last if last.startswith("ssh://") else f"ssh://{last}"]
-    elif command := settings.get("proxycommand"):
-        proxy = ["sh", "-c", "exec " + expand(command)]
-    files = f"{settings['userknownhostsfile']} {settings['globalknownhostsfile']}".split()
-    identities = [path(value) for key, value in pairs if key == "identityfile"]
-    return Route(
-        host,
-        port,
-        user,
-        key_name=settings.get("hostkeyalias") or (host if port == 22 else f"[{host}]:{port}"),
-        known_hosts=[target.known_hosts] if target.known_hosts else [path(name) for name in files],
-        identities=[target.identity_file] if target.identity_file else [key for key in identities if key.exists()],
-        agent=settings["identitiesonly"] != "yes",
-        proxy=proxy,
-    )
+    known_hosts = [Path(name) for name in re.split(" (?=/)", settings["userknownhostsfile"])]
+    if target.known_hosts:
+        known_hosts = [target.known_hosts]
+        options |= trust_only(known_hosts)
+    elif moved and known_hosts != (translated := [at_home(str(path)) for path in known_hosts]):
+        known_hosts = translated
+        options["UserKnownHostsFile"] = " ".join(map(quote, known_hosts))
 
+    identities = []
+    if target.identity_file:
+        # Alone at first: ssh would offer the agent's keys before it, and a server listens to only a few.
+        identities, options["IdentitiesOnly"] = [target.identity_file], "yes"
+        if settings["identitiesonly"] == "no":
+            retry["IdentitiesOnly"] = "no"
+    elif moved:
+        named = (at_home(value) for key, value in pairs if key == "identityfile")
+        identities = [path for path in named if path.is_relative_to(home / ".ssh") and path.exists()]
 
-@dataclass(frozen=True)
-class KnownKey:
-    kind: str
-    base64: str
-    file: Path
-    revoked: bool
-
-
-def known_keys(way: Route) -> list[KnownKey]:
-    keys = []
-    for file in filter(Path.is_file, way.known_hosts):
-        for line in _run(["ssh-keygen", "-F", way.key_name, "-f", str(file)]).stdout.splitlines():
-            words = line.split()
-            marker = words.pop(0) if line.startswith(("@", "#")) else ""
-            if marker in ("", "@revoked") and len(words) >= 3:
-                keys.append(KnownKey(words[1], words[2], file, revoked=bool(marker)))
-    return keys
+    own = file or account / ".ssh/config"
+    # Copied, because Include refuses a file that the group can write to, and -F does not.
+    text = own.read_bytes() if os.access(own, os.R_OK) else b""
+    if not file:
+        text += f"\nMatch all\nInclude {_SYSTEM_CONFIG}\n".encode()
+    about = f"{settings['user']}@{settings['hostname']} port {settings['port']}"
+    return Route(target.host, about, options, known_hosts, identities, text, retry)
 
 
-def verify(way: Route, known: list[KnownKey], kind: str, base64: str, fingerprint: str) -> None:
-    """Raises Broken, with the way to mend it, unless the host's key is trusted."""
-    about = f"the host key of {way.key_name} ({kind} {fingerprint})"
-    if revoked := [key for key in known if key.revoked and key.base64 == base64]:
-        raise Broken(f"{about} is revoked in {revoked[0].file}")
-    trusted = [key for key in known if not key.revoked]
-    if any(key.base64 == base64 for key in trusted):
-        return
-    file = shlex.quote(str(trusted[0].file if trusted else way.known_hosts[0]))
-    trust = f"echo {shlex.quote(f'{way.key_name} {kind} {base64}')} >> {file}"
-    check = "Compare it with `ssh-keygen -lf` of the guest's key in /etc/ssh. If they agree:"
-    if trusted:
-        forget = f"ssh-keygen -R {shlex.quote(way.key_name)} -f {file}"
-        raise Broken(f"{about} has changed from the one in {file}.\n{check}\n  {forget}\n  {trust}")
-    raise Broken(f"{about} is unknown.\n{check}\n  {trust}")
+def trust_only(files: list[Path]) -> Options:
+    paths = " ".join(map(quote, files))
+    return {"UserKnownHostsFile": paths, "GlobalKnownHostsFile": os.devnull, "VerifyHostKeyDNS": "no"}
 
 
-def _run(argv: list[str]) -> "subprocess.CompletedProcess[str]":
+def quote_word(text: str) -> str:
+    return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", text))
+
+
+def quote(path: Path | str) -> str:
+    """For an option in which ssh expands % tokens."""
+    return quote_word(str(path).replace("%", "%%"))
+
+
+def _private(key: Path, copy: Path) -> Path:
+    """ssh ignores a private key that others can read, as one from a checkout or a CI variable often is."""
+    if not (key.is_file() and key.stat().st_mode & 0o077 and os.access(key, os.R_OK)):
+        return key
+    for ending in ("", ".pub", "-cert.pub"):
+        if (part := Path(f"{key}{ending}")).is_file():
+            Path(f"{copy}{ending}").touch(0o600)
+            Path(f"{copy}{ending}").write_bytes(part.read_bytes())
+    return copy
+
+
+def _resolve(target: config.Ssh, file: Path | None) -> list[tuple[str, str]]:
+    """The settings that plain ssh would use."""
+    argv = ["ssh", "-G"]
+    for flag, value in (("-F", file), ("-p", target.port), ("-l", target.user)):
+        if value:
+            argv += [flag, str(value)]
+    argv += ["--", target.host]
     try:
-        return subprocess.run(
+        done = subprocess.run(
             argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=30, check=False
         )
     except FileNotFoundError:
-        raise Broken(f"SSH targets need {argv[0]} on the host: apt-get install openssh-client") from None
+        raise Broken(MISSING) from None
     except subprocess.TimeoutExpired:
         raise Broken(f"{shlex.join(argv)} did not end") from None
+    if done.returncode:
+        raise Broken(f"ssh cannot work out how to reach {target.host!r}: {done.stderr.strip()}")
+    return [line.partition(" ")[::2] for line in done.stdout.splitlines()]

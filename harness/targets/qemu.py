@@ -2,6 +2,7 @@
 
 import getpass
 import re
+import shutil
 import socket
 import time
 from contextlib import suppress
@@ -10,9 +11,9 @@ from pathlib import Path
 from gpuvet import config, progress
 from gpuvet.errors import Broken
 from gpuvet.targets.kernel_log import last_words
-from gpuvet.targets.openssh import Route
+from gpuvet.targets.openssh import MISSING, Route, quote_word, trust_only
 from gpuvet.targets.qemu_process import QemuProcess, command_line
-from gpuvet.targets.ssh import LOGIN_SECONDS, SshPipe
+from gpuvet.targets.ssh import LOGIN_SECONDS, log_in
 from gpuvet.targets.transport import Pipe, Transport
 
 _KEY_BLOCK = re.compile(r"-----BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS-----", re.DOTALL)
@@ -52,12 +53,14 @@ class QemuTransport(Transport):
         """A new process and a clean disk: the user's device may be stuck, and their driver may have harmed files."""
         self.close()
         argv = command_line(self._target, self._console)
+        if not shutil.which("ssh"):
+            raise Broken(MISSING)
         self._folder.mkdir(parents=True, exist_ok=True)
         for log in self.logs:
             log.touch()
             self._starts[log] = log.stat().st_size
         progress.say(f"booting {self._target.image.name}")
-        self._qemu = QemuProcess(argv, self._target.cwd, self._log, self._hang_up)
+        self._qemu = QemuProcess(argv, self._target.cwd, self._log, self._close_pipe)
         try:
             self._await_login(self._qemu)
         except BaseException:
@@ -70,7 +73,7 @@ class QemuTransport(Transport):
         if qemu:
             qemu.stop()
 
-    def _hang_up(self) -> None:
+    def _close_pipe(self) -> None:
         """A panicked guest leaves its connection open, so the link would find out only by its silence."""
         if pipe := self._pipe:
             time.sleep(_SETTLE_SECONDS)  # for the last news and the last console lines
@@ -81,11 +84,11 @@ class QemuTransport(Transport):
         self._port = qemu.ssh_port(seconds) or 0
         if not self._port:
             raise self._boot_failure(qemu.death or f"QEMU's monitor gave no SSH port in {seconds:g} s")
-        # A connection made before the guest's network is up waits long for its next try, so make new ones.
-        while not _greets(self._port, max(1, (time.monotonic() - start) / 8)):
+        # Connect afresh each time: TCP backs off for long if the guest's network is not up yet.
+        while not _sshd_answers(self._port, max(1, (time.monotonic() - start) / 8)):
             if qemu.dead.wait(0.2) or time.monotonic() - start > seconds:
                 raise self._boot_failure(self.cause_of_death() or f"no sshd answered in {seconds:g} s (boot_timeout)")
-            if "Kernel panic - " in self._said(self._console):  # too early, perhaps, for the driver that tells QEMU
+            if "Kernel panic - " in self._read_this_boot(self._console):  # pvpanic may not be loaded yet
                 raise self._boot_failure("the guest's kernel panicked")
         # cloud-init may print the host's keys, and install the user's, some time after sshd has started.
         deadline = time.monotonic() + seconds / 4
@@ -102,37 +105,37 @@ class QemuTransport(Transport):
     def _log_in(self, argv: list[str]) -> Pipe:
         target, own = self._target, Path.home() / ".ssh"
         name = "qemu-" + re.sub(r"[^a-z0-9.-]+", "-", target.image.name.lower())  # the port differs at each boot
-        usual = [key for kind in ("ed25519", "ecdsa", "rsa") if (key := own / f"id_{kind}").exists()]
-        route = Route(
-            "127.0.0.1",
-            self._port,
-            target.user or getpass.getuser(),
-            key_name=name,
-            known_hosts=[target.known_hosts] if target.known_hosts else [own / "known_hosts", self._console_keys(name)],
-            identities=[target.identity_file] if target.identity_file else usual,
-            agent=not target.identity_file,
-            proxy=[],
-        )
-        return SshPipe(route, argv, LOGIN_SECONDS * self._scale)
+        user = target.user or getpass.getuser()
+        known_hosts = [target.known_hosts] if target.known_hosts else [own / "known_hosts", self._console_keys(name)]
+        options = {"Port": str(self._port), "User": quote_word(user), "HostKeyAlias": name, **trust_only(known_hosts)}
+        options["KexAlgorithms"] = "-sntrup*"  # slow in an emulated guest, and no use on loopback
+        options["IdentitiesOnly"] = "yes"
+        route = Route("127.0.0.1", f"{user}@127.0.0.1 port {self._port}", options, known_hosts, identities=[])
+        if target.identity_file:
+            route.identities = [target.identity_file]
+        else:
+            route.identities = [own / f"id_{kind}" for kind in ("ed25519", "ecdsa", "rsa", "ed25519_sk", "ecdsa_sk")]
+            route.retry = {"IdentitiesOnly": "no"}
+        return log_in(route, argv, LOGIN_SECONDS * self._scale)
 
     def _console_keys(self, name: str) -> Path:
         """A known_hosts file of the keys that this boot has printed. Only the guest can write to its console."""
         file = self._folder / "known_hosts"
         if self._qemu and not self._qemu.booted:
-            keys = _KEY.findall("\n".join(_KEY_BLOCK.findall(self._said(self._console))))
+            keys = _KEY.findall("\n".join(_KEY_BLOCK.findall(self._read_this_boot(self._console))))
             file.write_text("".join(f"{name} {key}\n" for key in keys))
         return file
 
-    def _said(self, log: Path) -> str:
+    def _read_this_boot(self, log: Path) -> str:
         with log.open("rb") as file:
             file.seek(max(self._starts[log], log.stat().st_size - _TAIL_BYTES))
             return file.read(_TAIL_BYTES).decode(errors="replace")
 
     def _boot_failure(self, cause: str) -> Broken:
-        console, log = self._said(self._console), self._said(self._log)
-        # A guest that is silent or slow was not stopped by whatever QEMU last warned of.
-        telling = (log if cause.startswith("QEMU") else "").strip() or console.strip()
-        words = last_words(console) or telling.rpartition("\n")[2][-300:] or "its console is empty"
+        console, log = self._read_this_boot(self._console), self._read_this_boot(self._log)
+        # Quote QEMU only if it was QEMU that failed: its warnings do not explain a slow guest.
+        evidence = (log if cause.startswith("QEMU") else "").strip() or console.strip()
+        words = last_words(console) or evidence.rpartition("\n")[2][-300:] or "its console is empty"
         lines = [f"the guest did not boot: {cause}: {words}"]
         for title, text in (("QEMU said:", log), ("the console ended with:", console)):
             if text.strip():
@@ -142,7 +145,7 @@ class QemuTransport(Transport):
         return Broken("\n".join(lines))
 
 
-def _greets(port: int, seconds: float) -> bool:
+def _sshd_answers(port: int, seconds: float) -> bool:
     """QEMU accepts a connection whether or not anything in the guest listens."""
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), seconds) as connection:
         return bool(connection.recv(256))

@@ -1,30 +1,30 @@
-"""Targets reached by SSH: one paramiko connection, with one long-lived channel, for each pipe."""
+"""Targets reached by SSH: one `ssh` process carries each pipe. When it cannot log in, its log tells why."""
 
-import io
-import logging
+import base64
+import hashlib
+import math
 import os
+import re
 import shlex
-import socket
-import subprocess
+import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import closing, suppress
-from typing import IO, Any
-
-import paramiko
+from contextlib import suppress
+from pathlib import Path
 
 from gpuvet import config
 from gpuvet.errors import Broken
-from gpuvet.shell import stop
+from gpuvet.guest_runner.supervisor.wire import Clip
 from gpuvet.targets import openssh
-from gpuvet.targets.local import Drain
+from gpuvet.targets.local import ProcessPipe
+from gpuvet.targets.openssh import Options, Route
 from gpuvet.targets.transport import Pipe, Transport
 
 LOGIN_SECONDS = 20
-_FAILURES = (paramiko.SSHException, OSError, EOFError)
-
-# paramiko logs a traceback for each failure that it also raises.
-logging.getLogger("paramiko").setLevel(logging.CRITICAL)
+_LOGGED_IN = "gpuvet-logged-in"  # on both streams, what comes before it is a banner or a login script's
+_ANNOUNCE = f'echo {_LOGGED_IN} >&2; echo {_LOGGED_IN}; exec "$@"'
+_CHATTER = ("debug", "OpenSSH_", "Authenticated", "Transferred", "Bytes per")
+_UNTRUSTED = "Host key verification failed"
+_REFUSED = re.compile(r"^(?!debug).*(Permission denied \(|Too many authentication failures)", re.MULTILINE)
 
 
 class SshTransport(Transport):
@@ -33,136 +33,127 @@ class SshTransport(Transport):
         self._seconds = LOGIN_SECONDS * scale
 
     def open(self, argv: list[str]) -> Pipe:
-        return SshPipe(openssh.route(self._target), argv, self._seconds)
+        return log_in(openssh.route(self._target), argv, self._seconds)
 
 
-class SshPipe:
-    def __init__(self, way: openssh.Route, argv: list[str], seconds: float) -> None:
-        self._proxy: subprocess.Popen[bytes] | None = None
-        self._proxy_errors: Drain | None = None
-        self._socket = self._connect(way, seconds)
-        self._transport = paramiko.Transport(self._socket)
-        self._transport.banner_timeout = self._transport.auth_timeout = seconds
-        self._channel: paramiko.Channel | None = None
-        # Several of paramiko's waits ignore their timeouts on a frozen guest; closing the transport ends them all.
-        timer = threading.Timer(seconds, self.close)
+class _SshPipe(ProcessPipe):
+    def complaints(self) -> str:
+        return super().complaints().rpartition(_LOGGED_IN)[2].strip()
+
+
+class _NoLogin(Exception):
+    """What ssh logged, and what a proxy, a jump host or the login shell said."""
+
+    def __init__(self, log: str, said: str) -> None:
+        self.log = log
+        errors = [line for line in log.splitlines() if line and not line.startswith(_CHATTER)]
+        self.words = "\n".join([said, *errors]).strip() or "the connection closed"
+
+
+def log_in(route: Route, argv: list[str], seconds: float) -> Pipe:
+    """Raises Broken with the cause and its remedy."""
+    try:
+        try:
+            return _attempt(route, {}, argv, seconds)
+        except _NoLogin as failure:
+            if not (route.retry and _REFUSED.search(failure.log)):
+                raise
+        return _attempt(route, route.retry, argv, seconds)
+    except _NoLogin as failure:
+        if _UNTRUSTED in failure.log:
+            raise Broken(_untrusted(route, failure, seconds)) from None
+        if _REFUSED.search(failure.log):
+            raise Broken(_refused(route, failure)) from None
+        raise Broken(f"cannot reach {route.about}: {failure.words}") from None
+
+
+def _attempt(route: Route, options: Options, argv: list[str], seconds: float) -> Pipe:
+    # The link notices a dead guest long before this does. It ends an ssh that has outlived gpuvet.
+    keepalive = {"ServerAliveInterval": str(math.ceil(seconds)), "ServerAliveCountMax": "3"}
+    with _scratch() as folder:
+        scratch = Path(folder)
+        pipe = _SshPipe(
+            [*route.command(scratch, keepalive | options), shlex.join(["sh", "-c", _ANNOUNCE, "sh", *argv])]
+        )
+        late, noise = threading.Event(), Clip(1024)
+
+        def give_up() -> None:
+            late.set()
+            pipe.close()
+
+        timer = threading.Timer(seconds, give_up)
         timer.daemon = True
         timer.start()
         try:
-            self._log_in(way, seconds)
-            self._channel = self._transport.open_session(timeout=seconds)
-            self._channel.exec_command(shlex.join(argv))
-        except BaseException as error:
-            late = not timer.is_alive()
-            self.close()
-            if not isinstance(error, _FAILURES):
-                raise
-            cause = f"no answer in {seconds:g} s" if late else str(error) or "the connection closed"
-            raise Broken(f"cannot reach {way}: {(self._proxy_errors and self._proxy_errors.text()) or cause}") from None
+            while line := pipe.reader.readline(4096):
+                if line.endswith(f"{_LOGGED_IN}\n".encode()):
+                    return pipe
+                noise.add(line)
+        except BaseException:
+            pipe.close()
+            raise
         finally:
             timer.cancel()
-        self._errors = Drain(self._channel.recv_stderr)
-        self.reader: IO[bytes] = io.BufferedReader(_Received(self._channel, self._socket), 1 << 16)
-
-    def _connect(self, way: openssh.Route, seconds: float) -> socket.socket:
-        if way.proxy:
-            near, far = socket.socketpair()
-            with far:
-                self._proxy = subprocess.Popen(
-                    way.proxy, stdin=far.fileno(), stdout=far.fileno(), stderr=subprocess.PIPE, start_new_session=True
-                )
-            errors = self._proxy.stderr
-            assert errors
-            self._proxy_errors = Drain(lambda size: os.read(errors.fileno(), size))
-            return near
-        try:
-            direct = socket.create_connection((way.host, way.port), seconds)
-        except (OSError, UnicodeError) as error:
-            raise Broken(f"cannot reach {way}: {error}") from None
-        direct.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return direct
-
-    def _log_in(self, way: openssh.Route, seconds: float) -> None:
-        known = openssh.known_keys(way)
-        # Ask first for a kind of key that we hold, or a host with several would look changed.
-        kinds, options = {key.kind for key in known if not key.revoked}, self._transport.get_security_options()
-        options.key_types = sorted(
-            options.key_types, key=lambda kind: ("ssh-rsa" if kind.startswith("rsa-") else kind) not in kinds
-        )
-        self._transport.start_client(timeout=seconds)
-        key = self._transport.get_remote_server_key()
-        openssh.verify(way, known, key.get_name(), key.get_base64(), key.fingerprint)
-
-        tried: list[str] = []
-        for identity in _identities(way, tried):
-            with suppress(paramiko.AuthenticationException):
-                self._transport.auth_publickey(way.user, identity)
-            if self._transport.is_authenticated():
-                return
-        raise Broken(
-            f"the login as {way} was refused. Keys tried: {'; '.join(tried) or 'none were found'}. "
-            "Put a public key in that user's ~/.ssh/authorized_keys, and name it in identity_file or ssh-add it"
-        )
-
-    def write(self, data: bytes) -> None:
-        assert self._channel
-        try:
-            for start in range(0, len(data), 1 << 15):  # one large sendall() copies its rest after each packet
-                self._channel.sendall(data[start : start + (1 << 15)])
-        except _FAILURES as error:
-            raise BrokenPipeError(str(error)) from None
-
-    def end_input(self) -> None:
-        assert self._channel
-        with suppress(*_FAILURES):
-            self._channel.shutdown_write()
-
-    def close(self, patience: float = 0) -> None:
-        if patience and self._channel:
-            self._channel.status_event.wait(patience)
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._transport.close()
-        self._socket.close()
-        if self._proxy:
-            stop(self._proxy, 0.5)
-
-    def complaints(self) -> str:
-        return self._errors.text()
+        pipe.close(patience=1)
+        (scratch / "log").touch()
+        log = (scratch / "log").read_text(errors="replace")
+        for number, path in enumerate(route.identities):
+            log = log.replace(f"{scratch}/key{number}", str(path))
+        said = [f"no answer in {seconds:g} s" if late.is_set() else "", pipe.complaints(), noise.text().strip()]
+        raise _NoLogin(log, "\n".join(filter(None, said)))
 
 
-class _Received(io.RawIOBase):
-    def __init__(self, channel: paramiko.Channel, wire: socket.socket) -> None:
-        self._channel = channel
-        self._wire = wire
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._channel.recv(len(buffer))
-        # sshd holds a small packet until the last is acknowledged, which Linux would put off for 40 ms.
-        with suppress(OSError):
-            self._wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        buffer[: len(data)] = data
-        return len(data)
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    """ssh puts its config file's path, unquoted, in the shell command that reaches a jump host."""
+    plain = re.fullmatch(r"[\w/.-]+", tempfile.gettempdir())
+    return tempfile.TemporaryDirectory(prefix="gpuvet-ssh-", dir=None if plain else "/tmp")
 
 
-def _identities(way: openssh.Route, tried: list[str]) -> Iterator[paramiko.PKey]:
-    locked = False
-    for path in way.identities:
-        try:
-            key = paramiko.PKey.from_path(path)
-        except OSError as error:
-            tried.append(f"{path} ({error.strerror})")
-        except (TypeError, ValueError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
-            tried.append(f"{path} (not a private key, or it has a passphrase: ssh-add it)")
-            locked = True
-        else:
-            tried.append(str(path))
-            yield key
-    if way.agent or locked:
-        with closing(paramiko.Agent()) as agent:
-            for held in agent.get_keys():
-                tried.append(f"the agent's {held.fingerprint}")
-                yield held
+def _refused(route: Route, failure: _NoLogin) -> str:
+    keys = re.findall(r"Will attempt key: (.*?)(?: | explicit)*$", failure.log, re.M)
+    tried = [key for key in keys if "SHA256:" in key or os.path.exists(key)]  # noqa: PTH110  (it never raises)
+    return (
+        f"the login as {route.about} was refused. Keys tried: {'; '.join(tried) or 'none were found'}. "
+        "Put a public key in that user's ~/.ssh/authorized_keys, and name it in identity_file or ssh-add it. "
+        f"A key with a passphrase must be in the agent.\n{failure.words}"
+    )
+
+
+def _untrusted(route: Route, failure: _NoLogin, seconds: float) -> str:
+    if re.search(r"^(?!debug).*(REVOKED HOST KEY|revoked by file)", failure.log, re.M):
+        return f"the host key of {route.about} is revoked in {route.known_hosts[0]} or another file that ssh reads"
+    if not (entry := _offered_key(route, seconds)):
+        return f"the host key of {route.about} is not trusted:\n{failure.words}"
+    name, kind, key = entry
+    digest = base64.b64encode(hashlib.sha256(base64.b64decode(key)).digest()).decode().rstrip("=")
+    about = f"the host key of {name} ({kind} SHA256:{digest})"
+    changed = re.search(r"^Offending \S+ key in (.*):(\d+)", failure.log, re.M)
+    file = shlex.quote(changed[1] if changed else str(route.known_hosts[0]))
+    if file in (os.devnull, "none"):
+        return f"{about} is unknown, and ssh is set to keep no known hosts. Name a file in the target's known_hosts"
+    trust = f"echo {shlex.quote(' '.join(entry))} >> {file}"
+    check = "Compare it with `ssh-keygen -lf` of the guest's key in /etc/ssh. If they agree:"
+    if changed:
+        forget = f"ssh-keygen -R {shlex.quote(name)} -f {file}"
+        revoked = ", which is revoked" if _is_revoked(Path(changed[1]), int(changed[2])) else ""
+        return f"{about} has changed from the one in {file}{revoked}.\n{check}\n  {forget}\n  {trust}"
+    return f"{about} is unknown.\n{check}\n  {trust}"
+
+
+def _is_revoked(known_hosts: Path, line_number: int) -> bool:
+    """ssh asks a host for no key that is revoked, so one that has another kind too looks merely changed."""
+    with suppress(OSError, IndexError):
+        lines = [line.split() for line in known_hosts.read_bytes().split(b"\n")]
+        return any(line[:1] == [b"@revoked"] and lines[line_number - 1][2] in line for line in lines)
+    return False
+
+
+def _offered_key(route: Route, seconds: float) -> list[str]:
+    """The host's line for known_hosts, split. ssh logs only its fingerprint, so this connects again, with no key."""
+    with _scratch() as folder:
+        file = Path(folder, "known_hosts")
+        file.touch()
+        options = {"StrictHostKeyChecking": "accept-new", "HashKnownHosts": "no", "PreferredAuthentications": "none"}
+        with suppress(_NoLogin):
+            _attempt(route, options | openssh.trust_only([file]), ["true"], seconds).close()
+        return file.read_text().split()[:3]

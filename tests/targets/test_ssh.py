@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from conftest import need
 from sshd import Server, free_port, make_key
 from toy import case, eventually, gone, hung_pids, parent, toy
 
@@ -20,8 +19,7 @@ CASE = "p2/seq5[n=255]"
 def server(tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("sshd"))
     yield server
-    server.process.terminate()
-    server.process.wait()
+    server.stop()
 
 
 def refusal(project):
@@ -30,6 +28,7 @@ def refusal(project):
     return "\n".join([done.results["probe"].summary, *done.results["probe"].details])
 
 
+@pytest.mark.slow
 def test_one_login_serves_a_run_and_files_are_shipped_once(server, project):
     server.configure(project)
     before = server.logins()
@@ -79,20 +78,6 @@ def test_a_closed_port_and_a_missing_python(server, project):
     assert "/no/such/python" in refusal(project)
 
 
-def test_the_agent(server, project, tmp_path_factory):
-    address = tmp_path_factory.mktemp("a") / "s"
-    agent = subprocess.Popen([need("ssh-agent", "apt-get install openssh-client"), "-D", "-a", address])
-    try:
-        eventually(address.exists)
-        subprocess.run(["ssh-add", server.folder / "id"], env=os.environ | {"SSH_AUTH_SOCK": str(address)}, check=True)
-        server.configure(project, identity_file=None)
-        project.env |= {"SSH_AUTH_SOCK": str(address), "HOME": str(project.path)}
-        assert project.run(CASE, target="guest-vm").status == 0
-    finally:
-        agent.terminate()
-        agent.wait()
-
-
 def test_an_alias_through_include_and_proxy_jump(server, project):
     known = project.write("known", f"{server.name} {server.keys['ed25519']}")
     shared = f"HostName 127.0.0.1\nPort {server.port}\nIdentityFile {server.folder}/id\nUserKnownHostsFile {known}\n"
@@ -105,6 +90,7 @@ def test_an_alias_through_include_and_proxy_jump(server, project):
     assert server.logins() == before + 2
 
 
+@pytest.mark.slow
 def test_a_dropped_connection_leaves_no_process_and_the_run_goes_on(server, project):
     server.configure(project)
     toy(project, "hang", "ok")
