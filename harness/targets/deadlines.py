@@ -12,22 +12,22 @@ class Deadlines:
 
     @property
     def patient_scale(self) -> float:
-        """For our own machinery, which a user who wants hangs found sooner has made no faster."""
+        """The scale for gpuvet's own steps, such as starting Python. A low scale must not make them time out."""
         return max(self.scale, 0.5)
 
     @property
     def silence(self) -> float:
-        """Without a beat, before the target counts as dead."""
+        """Seconds without a heartbeat before the target counts as dead."""
         return 10 * self.patient_scale
 
     @property
     def setup(self) -> float:
-        """For one step of getting ready: starting Python, importing numpy, storing an upload."""
+        """Seconds for one step of getting ready: starting Python, importing numpy, storing an upload."""
         return 120 * self.patient_scale
 
     @property
     def kill(self) -> float:
-        """For a killed process to go, before it counts as unkillable."""
+        """Seconds for a killed process to end before it counts as unkillable."""
         return 10 * self.patient_scale
 
     def overdue(self, timeout: float, elapsed: float, in_call: float) -> str | None:

@@ -18,15 +18,15 @@ from gpuvet.errors import Broken
 from gpuvet.files import fingerprint
 from gpuvet.targets.transport import Pipe, Transport
 
-_WHOLE = ".gpuvet-whole"  # the archive's last member: tar can take a cut stream for a finished one
+_COMPLETE = ".gpuvet-whole"  # the archive's last member: tar can take a cut stream for a finished one
 _MAX_BYTES = 4 << 30
-# The folder appears by one rename, which fails if another run got there first. A dead shell's upload is renamed
-# before it is removed, so that if the shell lives after all, in another pid namespace, it publishes nothing.
+# The folder appears by one rename, which fails if another run got there first. An abandoned upload is renamed
+# before it is removed: its owner may be alive in another pid namespace, and must not publish half of it.
 _SCRIPT = f"""
 set -e
 case $1 in "~" | "~/"*) root=$HOME${{1#"~"}} ;; /*) root=$1 ;; *) root=$PWD/$1 ;; esac
 root=$root/pythons
-if [ ! -e "$root/$2/{_WHOLE}" ]; then
+if [ ! -e "$root/$2/{_COMPLETE}" ]; then
     upload=$root/upload-$$
     trap 'rm -rf "$upload"' EXIT
     trap 'exit 1' HUP PIPE TERM
@@ -37,9 +37,9 @@ if [ ! -e "$root/$2/{_WHOLE}" ]; then
     mkdir -p "$upload/$2"
     printf '\\ngpuvet-send\\n'
     (cd "$upload/$2" && tar -xf -)
-    [ -e "$upload/$2/{_WHOLE}" ]
+    [ -e "$upload/$2/{_COMPLETE}" ]
     sync 2>/dev/null || :
-    mv "$upload/$2" "$root" || [ -e "$root/$2/{_WHOLE}" ]
+    mv "$upload/$2" "$root" || [ -e "$root/$2/{_COMPLETE}" ]
 fi
 printf '\\ngpuvet-ready %s\\n' "$root/$2"
 """
@@ -106,7 +106,7 @@ def _members(source: Path) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]
             if member and member.isfile():
                 with path.open("rb") as file:
                     yield member, file
-            elif member and not member.isdir():  # a folder's time changes with its Python's caches
+            elif member and not member.isdir():  # not folders: writing __pycache__ changes their times, and so the key
                 yield member, None
 
 
@@ -115,7 +115,7 @@ def _send(source: Path, upload: Any) -> None:
         for member, file in _members(source):
             member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
             archive.addfile(member, file)
-        archive.addfile(tarfile.TarInfo(_WHOLE))
+        archive.addfile(tarfile.TarInfo(_COMPLETE))
 
 
 class _Upload(NamedTuple):

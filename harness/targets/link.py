@@ -32,7 +32,7 @@ for name, source in {sources!r}:
 module.Supervisor({workdir!r}, {patience!r}).run()
 """
 _TICK = 0.25
-_MAX_NOISE = 1 << 20
+_MAX_LOGIN_OUTPUT = 1 << 20
 
 Packet = tuple[wire.Message, bytes]
 
@@ -52,17 +52,17 @@ class Link:
     def __init__(self, transport: Transport, python: str, workdir: str, start_seconds: float, silence: float) -> None:
         """The link counts as lost after `silence` seconds without a beat."""
         self._pipe = transport.open(command(python, "-c", _LOADER))
-        self._events: queue.Queue[Packet | None] = queue.Queue(64)  # bounded, so a flood waits on the target
+        self._events: queue.Queue[Packet | None] = queue.Queue(64)  # bounded: a flood is held on the target
         self._replies: queue.SimpleQueue[wire.Message | None] = queue.SimpleQueue()
         self._tickets = itertools.count()
         self._sending = threading.Lock()
         self._greeted = threading.Event()
         self._closed = threading.Event()
-        self._quiet = 0.0
-        self._noise = wire.Clip(1024)
+        self._silent_seconds = 0.0
+        self._login_output = wire.Clip(1024)
         self.why_lost = ""
         threading.Thread(target=self._listen, daemon=True).start()
-        threading.Thread(target=self._watch, args=(start_seconds, silence), daemon=True).start()
+        threading.Thread(target=self._watch_for_silence, args=(start_seconds, silence), daemon=True).start()
 
         folder = Path(supervisor.__file__).parent
         sources = [(name, (folder / f"{name}.py").read_text()) for name in supervisor.MODULES]
@@ -75,7 +75,7 @@ class Link:
             self.close()
             raise
         if self.why_lost:
-            said = "\n".join(filter(None, [self._pipe.complaints(), self._noise.text().strip()]))
+            said = "\n".join(filter(None, [self._pipe.complaints(), self._login_output.text().strip()]))
             raise NoPython(f"cannot start {python} on the target: {said or self.why_lost}")
         threading.Thread(target=self._ping, daemon=True).start()
 
@@ -150,14 +150,14 @@ class Link:
             skipped = 0
             while (line := self._pipe.reader.readline(4096)) != wire.GREETING:
                 skipped += len(line)
-                if not line or skipped > _MAX_NOISE:
+                if not line or skipped > _MAX_LOGIN_OUTPUT:
                     raise EOFError
-                self._noise.add(line)
-            self._quiet = 0
+                self._login_output.add(line)
+            self._silent_seconds = 0
             self._greeted.set()
             while True:
                 message, payload = wire.read(self._pipe.reader)
-                self._quiet = 0
+                self._silent_seconds = 0
                 if message["op"] == "reply":
                     self._replies.put(message)
                 elif message["op"] != "beat":
@@ -173,13 +173,13 @@ class Link:
         while not self._closed.is_set():
             with suppress(queue.Full):
                 return self._events.put(packet, timeout=_TICK)
-            self._quiet = 0  # the host is the slow one
+            self._silent_seconds = 0  # a full queue is the host's delay, not the target's silence
 
-    def _watch(self, start_seconds: float, silence: float) -> None:
+    def _watch_for_silence(self, start_seconds: float, silence: float) -> None:
         # Counted in ticks, not by the clock, so that a host that was suspended does not blame the target.
         while not self._closed.wait(_TICK):
-            self._quiet += _TICK
-            if self._quiet > (limit := silence if self._greeted.is_set() else start_seconds):
+            self._silent_seconds += _TICK
+            if self._silent_seconds > (limit := silence if self._greeted.is_set() else start_seconds):
                 self._lose(f"the target was silent for {limit:g} s")
 
     def _ping(self) -> None:

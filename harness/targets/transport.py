@@ -24,7 +24,7 @@ class Pipe(Protocol):
 
 
 class Transport(ABC):
-    logs: Sequence[Path] = ()  # followed, like the user's
+    logs: Sequence[Path] = ()  # files on the host, treated like the target's `follow`
     can_restart = False
 
     @abstractmethod

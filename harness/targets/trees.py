@@ -21,7 +21,7 @@ class Tree:
     named_at: int = field(default_factory=time.time_ns)
 
     def check(self) -> None:
-        """Or new content would be stored under the old name, for later runs to trust."""
+        """Refuses files that changed after the key was made: later runs would trust them under that key."""
         for path in self.files.values():
             if self.named_at < path.stat().st_ctime_ns <= time.time_ns():
                 raise Broken(f"{path} changed during the run")

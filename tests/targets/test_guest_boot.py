@@ -17,7 +17,14 @@ from gpuvet.targets.qemu import QemuTransport
 from guests import GUEST, configure, qemu_pid, qemus
 from toy import eventually
 
-pytestmark = pytest.mark.xdist_group("guest")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
+
+
+@pytest.fixture(autouse=True)
+def own_home(project, monkeypatch):
+    """A guest's key is also looked for in ~/.ssh."""
+    configure(project)
+    monkeypatch.setenv("HOME", str(project.path))
 
 
 def transport(project, **changes):
@@ -72,7 +79,8 @@ def test_with_known_hosts_the_console_is_not_trusted_and_the_remedy_works(projec
                 return log_in(argv)
             except Broken as error:
                 refusals.append(str(error))
-                subprocess.run(["sh", "-c", str(error).splitlines()[-1] * ("is unknown" in str(error))], check=True)
+                if "is unknown" in str(error):
+                    subprocess.run(["sh", "-c", str(error).splitlines()[-1]], check=True)
                 raise
 
         patch.setattr(guest, "_log_in", obeying)

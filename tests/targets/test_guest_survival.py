@@ -18,7 +18,7 @@ import pytest
 from conftest import Done, Project
 from guests import GUEST, configure, qemu_pid, qemus
 
-pytestmark = pytest.mark.xdist_group("guest")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guest")]
 
 MISHAPS = Path(__file__).with_name("guest_mishaps.py").read_text()
 LATE = """

@@ -62,6 +62,7 @@ def wheels(tmp_path_factory, bare):
     return str(project.path / "wheels")
 
 
+@pytest.mark.slow
 def test_two_runs_share_an_offline_target_and_a_third_sends_nothing(project, bare, wheels):
     configure(project, python=bare, wheels=wheels)
     project.env = {"PIP_INDEX_URL": "file:///no/index"}
@@ -84,6 +85,7 @@ def test_a_folder_without_the_wheels_is_told_how_to_fill(project, bare):
 
 
 @pytest.mark.parametrize(("version", "major"), [(12040, "12"), (13000, "13")])
+@pytest.mark.slow
 def test_the_bindings_suit_the_driver_whatever_the_target_has(project, wheels, version, major):
     python = bare_python(project.path / "env")
     (packages,) = project.path.glob("env/lib/python*/site-packages")
@@ -102,6 +104,7 @@ def test_the_bindings_suit_the_driver_whatever_the_target_has(project, wheels, v
 
 
 @pytest.mark.parametrize(("version", "outcome"), [("(abort(), 0)", "crash"), ("(pause(), 0)", "hang")])
+@pytest.mark.slow
 def test_a_driver_that_fails_when_asked_its_version_is_reported_by_the_probe(project, bare, wheels, version, outcome):
     library = stub_driver.build(project.path / "driver", VERSION=version)
     configure(project, python=bare, wheels=wheels, device=0, env={"LD_LIBRARY_PATH": str(library.parent)})
@@ -180,6 +183,7 @@ def shell_only(tmp_path):
     return ["env", "-i", f"PATH={tmp_path}/tools", f"HOME={tmp_path}/it's home"]
 
 
+@pytest.mark.slow
 def test_an_archived_interpreter_is_shipped_once(project, relocatable, shell_only, wheels):
     with tarfile.open(project.path / "python.tar.gz", "w:gz", compresslevel=1) as archive:
         archive.add(relocatable, "python")
