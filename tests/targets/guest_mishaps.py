@@ -100,7 +100,7 @@ def paused(gpu, data):
     yield work(gpu)
 
 
-@program(oracle=ramp, fresh=True, timeout=20)
+@program(oracle=ramp, fresh=True, timeout=10)
 def d_state(gpu, data):
     # The first version of the cgroup freezer holds a process even against SIGKILL.
     write("/run/freeze", "mkdir /run/cg; mount -t cgroup -o freezer cg /run/cg; mkdir /run/cg/ice")
