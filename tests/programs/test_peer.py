@@ -26,7 +26,7 @@ def run(gpu, data):
     ("misbehave", "outcome", "words"),
     [
         ("pass", "pass", ""),
-        ("gpu.cu.cuMemAlloc(0)", "error", "in the helper, cuMemAlloc(0) returned CUDA_ERROR_INVALID_VALUE"),
+        ("gpu.cu.cuMemAlloc(0)", "error", "in the helper, cuMemAlloc(bytesize=0) returned CUDA_ERROR_INVALID_VALUE"),
         ("gpu.door.recorded('cuX()', lambda: signal.raise_signal(11))", "crash", "SIGSEGV in the helper's cuX()"),
         ("gpu.door.recorded('cuX()', lambda: os._exit(0))", "crash", "status 0 in the helper's cuX()"),
         ("gpu.door.recorded('cuX()', lambda: time.sleep(60))", "hang", "the helper's cuX() did not return"),

@@ -77,10 +77,8 @@ def test_the_summary_names_the_cause(done, how, summary):
 
 def test_a_hang_shows_the_calls_before_it_and_the_stacks(done):
     result = done.results[case("hang")]
-    assert (
-        result.calls[-2].startswith("cuMemcpyHtoD(dstDevice=buffer1+0")
+    assert result.calls[-2].startswith("cuMemcpyHtoD(dstDevice=buffer1+0")
     assert result.calls[-1] == "cuHang(2) -> IN FLIGHT"
-    )
     assert "state S (sleeping)" in result.logs["process state"]
     assert 'File "mine/toy.py"' in result.logs["output"]
 

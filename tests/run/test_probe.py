@@ -53,11 +53,11 @@ def test_resuming_undoes_no_failed_probe_and_takes_no_other_driver(project):
 @pytest.mark.parametrize(
     ("macros", "outcome", "summary"),
     [
-        ({"INIT": "abort()"}, "crash", "killed by SIGABRT in cuInit(0)"),
-        ({"INIT": "for (;;) sleep(9)"}, "hang", "cuInit(0) did not return"),
-        ({"INIT": "exit(0)"}, "crash", "exited with status 0 in cuInit(0)"),
-        ({"INIT": "return 100"}, "error", "sees no device: cuInit(0) returned CUDA_ERROR_NO_DEVICE"),
-        ({"INIT": "return 4321"}, "error", "cuInit(0) returned CUDA_ERROR_4321"),
+        ({"INIT": "abort()"}, "crash", "killed by SIGABRT in cuInit(Flags=0)"),
+        ({"INIT": "for (;;) sleep(9)"}, "hang", "cuInit(Flags=0) did not return"),
+        ({"INIT": "exit(0)"}, "crash", "exited with status 0 in cuInit(Flags=0)"),
+        ({"INIT": "return 100"}, "error", "sees no device: cuInit(Flags=0) returned CUDA_ERROR_NO_DEVICE"),
+        ({"INIT": "return 4321"}, "error", "cuInit(Flags=0) returned CUDA_ERROR_4321"),
         ({"UNLOAD": "abort()"}, "crash", "killed by SIGABRT in exit(0)"),
         ({"cuGetProcAddress_v2": "hidden"}, "error", "is missing from libcuda.so.1"),
         ({"MAJOR": "0"}, "wrong", "compute capability as 0.0"),
@@ -108,7 +108,10 @@ def test_only_keep_open_needs_a_driver_that_serves_two_processes_and_it_lets_go_
     assert list(project.run("mine", target="stub").outcomes.values()) == ["pass", "crash", "pass"]
     kept = project.run("mine", "--keep-open", target="stub")
     assert list(kept.outcomes.values()) == ["error", "crash", "pass"]
-    assert "cuInit(0) returned" in kept.results["mine/a"].summary and "--keep-open" in kept.results["mine/a"].reproduce
+    assert (
+        "cuInit(Flags=0) returned" in kept.results["mine/a"].summary
+        and "--keep-open" in kept.results["mine/a"].reproduce
+    )
 
 
 def test_a_library_that_does_not_load_is_not_a_skip_or_the_software_device(project):

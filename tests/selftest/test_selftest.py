@@ -95,7 +95,7 @@ def test_the_nth_call_is_counted_over_a_whole_process(prove):
 
 def test_a_stall_is_caught_as_a_hang_that_names_the_call(prove):
     text = prove(["teardown-stalls"], a=round_trip())[1]
-    assert "hang: after the last result, cuDevicePrimaryCtxRelease(0x0) did not return in 3 s" in text
+    assert "hang: after the last result, cuDevicePrimaryCtxRelease(dev=0) did not return in 3 s" in text
 
 
 def test_the_list_has_one_fault_a_line_with_its_name_first(project):
