@@ -95,6 +95,10 @@ class Kernel:
     params: list[KernelParameter]
     after_launch: AfterLaunch | None = None
 
+    def __post_init__(self) -> None:
+        readers = self.door.driver.readers  # so that a launch by any call shows its arguments
+        readers.signatures[int(self.handle)] = Signature(self.params, readers.names)
+
     def arguments(self, *args: Any) -> Arguments:
         return Arguments(self.name, self.params, args)
 
@@ -134,7 +138,6 @@ class Module:
         self.by_name: dict[str, Kernel] = {}
         for symbol, params in image.signatures.items():
             handle = door.cu.cuModuleGetFunction(self.handle, symbol.encode())
-            door.driver.readers.signatures[int(handle)] = Signature(params, door.driver.readers.names)
             self.by_name[plain_name(symbol)] = Kernel(door, plain_name(symbol), handle, params)
 
     def __getattr__(self, name: str) -> Kernel:

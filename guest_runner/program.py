@@ -5,12 +5,13 @@ import importlib.util
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from gpuvet.guest_runner.api import table
 from gpuvet.guest_runner.features import FEATURES
 from gpuvet.oracles.results import Expected
 
@@ -18,6 +19,7 @@ LEVELS = ("smoke", "standard", "full")
 RUNGS = ("init", "context", "allocate", "copy", "load", "launch")
 
 Params = dict[str, Any]
+Names = Sequence[str] | Callable[[Params], Sequence[str]]  # for every case, or by a case's parameters
 Oracle = Callable[..., Iterable[Expected]]
 Run = TypeVar("Run", bound=Callable[..., Iterator[Any]])
 
@@ -33,6 +35,7 @@ class Spec:
     context: bool
     fresh: bool
     faults: bool
+    covers: tuple[str, ...]
     declared_in: str  # a module's name
 
 
@@ -41,12 +44,13 @@ def program(
     oracle: Oracle,
     cases: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]] = ({},),
     level: str = "standard",
-    needs: Sequence[str] | Callable[[Params], Sequence[str]] = (),
+    needs: Names = (),
     after: Sequence[str] = RUNGS,
     timeout: float | None = None,
     context: bool = True,
     fresh: bool = False,
     faults: bool = False,
+    covers: Names = (),
 ) -> Callable[[Run], Run]:
     """Makes cases of `function(gpu, data, **params)`, which yields one value for each that the oracle expects.
 
@@ -58,6 +62,7 @@ def program(
     fresh: each case gets a process in which the driver has not been called, and which ends with it.
     faults: each case faults the device on purpose, so its process ends and the Xids of a faulty program are allowed.
         They skip where others use the GPU.
+    covers: the driver's functions that the check proves, given as `needs` is. The selftest holds it to that.
 
     Stack the decorator to give some cases other settings.
     """
@@ -66,28 +71,33 @@ def program(
     if not cases:
         raise ValueError("cases= is empty")
     listed = [dict(params) for params in cases]
-    groups = [([params], needs(params)) for params in listed] if callable(needs) else [(listed, needs)]
-    features = [("feature", own, FEATURES) for _, own in groups]
-    for kind, given, known in (("level", [level], LEVELS), *features, ("rung", after, RUNGS)):
-        for name in [given] if isinstance(given, str) else given:
-            if name not in known or isinstance(given, str):
-                raise ValueError(f"{name!r} must be a {kind} in a list; the {kind}s are {', '.join(known)}")
+    groups = [[params] for params in listed] if callable(needs) or callable(covers) else [listed]
+    _checked("level", [level], LEVELS)
     for key, value in (item for params in cases for item in params.items()):
         if type(value) not in (int, bool, float, str) or not re.fullmatch(r"[\w.+-]+", str(value), re.ASCII):
             raise ValueError(f"{key}={value!r} cannot go in a case id: use a number, or letters, digits and _.+-")
     timeout = timeout or (600 if level == "full" else 120)  # a shared GPU can take a time slice for every call
     caller = sys._getframe(1).f_globals["__name__"]
     implied = ("device_faults",) if faults else ()
-    made = [
-        Spec(oracle, group, level, (*own, *implied), tuple(after), timeout, context, fresh, faults, caller)
-        for group, own in groups
-    ]
+    made = []
+    for group in groups:
+        features = _checked("feature", needs(group[0]) if callable(needs) else needs, FEATURES) + implied
+        proven = _checked("function", covers(group[0]) if callable(covers) else covers, ())
+        rungs = _checked("rung", after, RUNGS)
+        made.append(Spec(oracle, group, level, features, rungs, timeout, context, fresh, faults, proven, caller))
 
     def mark(function: Run) -> Run:
         vars(function).setdefault("gpuvet_specs", [])[:0] = made
         return function
 
     return mark
+
+
+def _checked(kind: str, given: Sequence[str], known: Collection[str]) -> tuple[str, ...]:
+    for name in [given] if isinstance(given, str) else given:
+        if isinstance(given, str) or not (table.declared(name) if kind == "function" else name in known):
+            raise ValueError(f"{name!r} must be a {kind} in a list; the {kind}s are {', '.join(known) or 'in cuda.h'}")
+    return tuple(given)
 
 
 def specs(module: ModuleType) -> Iterator[tuple[str, int, Spec]]:

@@ -126,7 +126,7 @@ class Worker:
         data, gpu = Data(seed, case), Gpu(self._device, _image(*image), self._say, memory, greedy)
         gpu.image.parameter_names = parameter_names
         if self._seam:
-            self._seam.ledger.image = gpu.image
+            self._seam.begin_case(gpu.image)
         if spec.context:
             self._device.enter()
             if canary and "launch" in spec.after:

@@ -32,9 +32,13 @@ class Door:
 
     def prepare(self, name: str, *args: Any, allowed: int | None = 0) -> Callable[[], int]:
         """A call to make many times, described only once. It gives its status."""
-        entry, args = self.entry(name), addresses(args)
-        text = entry.describer.text(args)
-        return lambda: int(entry.enter(args, text, allowed)[0])
+        entry, plain = self.entry(name), addresses(args)
+        text = entry.describer.text(plain)
+
+        def call(kept: object = args) -> int:
+            return int(entry.enter(plain, text, allowed)[0])
+
+        return call
 
     def recorded(self, text: str, action: Callable[[], Any]) -> Any:
         """For a step that runs the driver's code and is no call of its API, such as dlopen."""

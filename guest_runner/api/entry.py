@@ -52,17 +52,16 @@ class Entry:
 
     def checked(self, *args: Any, margin: int = 0) -> Any:
         """The call's output: None, a value, or a tuple of them. `margin` is the guard before memory that it makes."""
-        if not _HAVE_ADDRESSES.isdisjoint(map(type, args)):
-            args = addresses(args)
-        reply = self.enter(args, self.describer.text(args), 0, margin)
+        plain = args if _HAVE_ADDRESSES.isdisjoint(map(type, args)) else addresses(args)
+        reply = self.enter(plain, self.describer.text(plain), 0, margin)
         if len(reply) == 2:
             return int(reply[1]) if type(reply[1]) is _Pointer else reply[1]
         return tuple(_plain(reply)) if len(reply) > 2 else None
 
     def attempt(self, *args: Any) -> tuple[Status, list[Any]]:
         """For a call that may be refused: its status's name, and its outputs."""
-        text = self.describer.text(args := addresses(args))
-        reply = self.enter(args, text, None)
+        text = self.describer.text(plain := addresses(args))
+        reply = self.enter(plain, text, None)
         status = Status(status_name(int(reply[0])))
         status.call = text
         return status, _plain(reply)
@@ -99,6 +98,7 @@ class Entry:
 
 
 def addresses(args: Args) -> Args:
+    """Keep `args` for as long as these are used: it may hold the last reference to an array."""
     return tuple([a.ptr if type(a) is Buffer else a.ctypes.data if type(a) is np.ndarray else a for a in args])
 
 

@@ -45,7 +45,7 @@ class Pointer:
     """
 
     def __init__(self, abi: Abi, address: int, null: tuple[str, ...] = ()) -> None:
-        self._abi, self._null = abi, null
+        self._abi, self.null = abi, null
         self._inputs, self._outputs = [p.name for p in abi.inputs], abi.outputs
         self._function = ctypes.CFUNCTYPE(ctypes.c_int, *map(_c_type, abi.parameters))(address)
 
@@ -53,7 +53,7 @@ class Pointer:
         if len(args) != len(self._inputs):
             raise TypeError(f"{self._abi.symbol} takes ({', '.join(self._inputs)}), not {len(args)} arguments")
         given = dict(zip(self._inputs, args, strict=True))
-        cells = {p.name: cell for p in self._outputs if p.name not in self._null and (cell := _cell(p, given))}
+        cells = {p.name: cell for p in self._outputs if p.name not in self.null and (cell := _cell(p, given))}
         kept: list[Any] = []
         status = self._function(*[_argument(p, given, cells, kept) for p in self._abi.parameters])
         for name, cell in cells.items():

@@ -9,6 +9,7 @@ from . import (  # noqa: F401  (importing an area registers its faults)
     errors,
     execution,
     fills,
+    generic,
     graphs,
     launches,
     lifecycle,
@@ -20,13 +21,19 @@ from . import (  # noqa: F401  (importing an area registers its faults)
 from .fault import FAULTS, Fault
 from .seam import Seam
 
-__all__ = ["FAULTS", "SURVEY", "Fault", "Seam", "inject"]
+__all__ = ["FAULTS", "SURVEY", "Fault", "Seam", "generic", "inject", "named"]
 
 SURVEY = "(survey)"  # in place of a fault's name: change nothing, and note which faults would fire
+
+
+def named(name: str) -> Fault | None:
+    return FAULTS.get(name) or generic.of(name.partition(":")[0]).get(name)
 
 
 def inject(name: str, backend: Any, fired: Callable[[], None]) -> Seam:
     """One fault, to wrap functions in. `fired` is called each time that the fault changes what a call does."""
     if name == SURVEY:
         return Seam(backend, FAULTS.values(), None)
-    return Seam(backend, [FAULTS[name]], fired)
+    fault = named(name)
+    assert fault
+    return Seam(backend, [fault], fired)

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuda.bindings import driver
 
@@ -19,26 +19,26 @@ class WouldFire(Exception):
     """Stops a fault that is only being surveyed, before it can change anything."""
 
 
+class Site(NamedTuple):
+    """One function, by one route."""
+
+    name: str
+    abi: table.Abi
+    real: Callable[..., Reply]
+    backend: Any  # the sound driver
+    ledger: Ledger
+    fired: Callable[[], None] | None  # None in a survey
+
+
 class Call:
     """One call in flight. Until a fault fires or tampers, all that it can do is to make the call unchanged."""
 
-    def __init__(
-        self,
-        name: str,
-        args: tuple[Any, ...],
-        real: Callable[..., Reply],
-        backend: Any,
-        ledger: Ledger,
-        fired: Callable[[], None] | None,
-    ) -> None:
-        self.name = name
-        self.ledger = ledger
+    def __init__(self, site: Site, args: tuple[Any, ...]) -> None:
+        self.name, self.abi, self._real, self._backend, self.ledger, self._fired = site
+        self.null: tuple[str, ...] = getattr(site.real, "null", ())  # outputs for which the caller passed null
         self.n = 0  # how many calls this fault has seen in this process, this one included
         self.state: dict[Any, Any] = {}  # the fault's own, kept from call to call
         self._args = args
-        self._real = real  # by the route that the call came
-        self._backend = backend
-        self._fired = fired
         self._reply: Reply | None = None
 
     def reply(self) -> Reply:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..api import table
-from .fault import Call, Fault, Reply, WouldFire
+from . import gpu_waits
+from .fault import Call, Fault, Reply, Site, WouldFire
+from .generic import AREA
 from .ledger import WATCHED, Ledger
 
 
@@ -29,27 +31,41 @@ class Seam:
         self.reached: set[str] = set()
         self._backend = backend
         self._planted = [_Planted(fault) for fault in faults if not fault.native]
-        self._fired = fired
+        self._generic = next((planted.fault.name for planted in self._planted if planted.fault.area == AREA), "")
+        self._waits = gpu_waits.GpuWaits()
+        self._tell = fired
+
+    def begin_case(self, image: Any) -> None:
+        self.ledger.image, self._waits = image, gpu_waits.GpuWaits()
 
     def wrap(self, name: str, abi: table.Abi | None, real: Callable[..., Reply]) -> Callable[..., Reply]:
         concerned = [planted for planted in self._planted if name in planted.fault.calls]
-        # A fault is written for one signature, and an older version of its function may have another.
         declared = table.declared(name)
-        if (not concerned and name not in WATCHED) or (abi and declared and len(abi.inputs) != len(declared.inputs)):
+        if not (declared and (concerned or name in WATCHED or (self._generic and name in gpu_waits.WATCHED))):
             return real
+        # Only a generic fault fits a version of its function that has other parameters.
+        fits = len((abi or declared).inputs) == len(declared.inputs)
+        if not (fits or self._generic):
+            return real
+        site = Site(name, abi or declared, real, self._backend, self.ledger, self._fire if self._tell else None)
 
         def wrapped(*args: Any) -> Reply:
-            call, reply = Call(name, args, real, self._backend, self.ledger, self._fired), None
-            for planted in concerned:
+            call, reply = Call(site, args), None
+            for planted in concerned if not self._generic or self._waits.allows(self._generic, name, args) else ():
                 call.n, call.state = next(planted.count), planted.state
                 try:
                     reply = planted.fault.act(call, *args)
                 except WouldFire:
                     self.reached.add(planted.fault.name)
-            if reply is None or self._fired is None:
+            if reply is None or self._tell is None:
                 reply = call.reply()
-            if name in WATCHED:
+            if name in WATCHED and fits:
                 self.ledger.note(name, args, reply)
             return reply
 
         return wrapped
+
+    def _fire(self) -> None:
+        assert self._tell
+        self._waits.fired = True
+        self._tell()

@@ -172,7 +172,7 @@ def list_programs(
 
 @app.command()
 def selftest(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[FAULT]...", help="Default: all.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[FAULT or FUNCTION]...", help="Default: all.")] = None,
     targets: Targets = None,
     only_list: Annotated[bool, typer.Option("--list", help="One fault a line, its name first.")] = False,
     seed: Seed = None,
@@ -188,14 +188,14 @@ def selftest(
     from gpuvet.selftest.hunt import Selftest, choose, listing
     from gpuvet.suite import catalog
 
-    faults = choose(names or [])
+    choice = choose(names or [])
     if only_list:
-        return say("\n".join(listing(faults)))
+        return say("\n".join(listing(choice, bool(names))))
     target = _one(targets, "selftest")
     file, seed = config.load(config_file), settings.fresh_seed() if seed is None else seed
     where, cases = file.target(target), catalog.Catalog(file).select([str(catalog.BUILT_IN)], "standard")
     with TemporaryDirectory() as folder, closing(Selftest(target, where, seed, jobs, Path(folder), say)) as test:
-        proven = test.prove(cases, faults, every_program=not names)
+        proven = test.prove(cases, choice, every_program=not names)
     raise typer.Exit(0 if proven else 1)
 
 

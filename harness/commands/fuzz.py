@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuvet import config, journal
 from gpuvet.errors import UserError
 from gpuvet.fuzz.campaign import Campaign, Limits
-from gpuvet.guest_runner.faults import FAULTS
+from gpuvet.guest_runner.faults import named
 from gpuvet.guest_runner.linux import keep_freed_memory
 from gpuvet.reports import text
 from gpuvet.reports.summary import Summary
@@ -30,7 +30,7 @@ def run(
     target = config.load(settings.config).target(name)
     if target.device == "all":
         raise UserError(f'fuzz takes one device, and {name} has device = "all": name one, as in --target {name}:0')
-    if settings.inject and settings.inject not in FAULTS:
+    if settings.inject and not named(settings.inject):
         raise UserError(f"--inject={settings.inject} is not a fault; `gpuvet selftest --list` names them")
     if any(map(math.isnan, (limits.seconds, limits.shrink_seconds, settings.timeout_scale))):
         raise UserError("--seconds, --shrink-seconds and --timeout-scale must be numbers")

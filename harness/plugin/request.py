@@ -107,9 +107,9 @@ def _settings(options: dict[str, Any], file: Path | None) -> Settings:
     if not 0 < scale <= 10_000:
         raise UserError(f"--timeout-scale={options['timeout_scale']} must be a number above 0, at most 10000")
     if fault := options.get("inject"):
-        from gpuvet.guest_runner.faults import FAULTS
+        from gpuvet.guest_runner.faults import named
 
-        if fault not in FAULTS:
+        if not named(fault):
             raise UserError(f"--inject={fault} is not a fault; `gpuvet selftest --list` names them")
     features = [word for names in options.get("require", []) for word in names.split(",")]
     return Settings(

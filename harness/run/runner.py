@@ -29,6 +29,7 @@ from gpuvet.toolchain import fit, parameters
 from gpuvet.toolchain.nvrtc import nvrtc
 
 LADDER = "bringup/ladder."
+_ONE_PROCESS = "gpuvet.programs.contract."  # its programs are many and brief, and a process costs more than each
 
 
 @functools.cache
@@ -183,7 +184,9 @@ class Runner:
             return False
         if case.spec.faults or case.spec.fresh or following.spec.fresh:
             return False
-        return self.settings.isolate == "run" or following.program is case.program
+        if self.settings.isolate == "run" or following.program is case.program:
+            return True
+        return case.program.module.startswith(_ONE_PROCESS) and following.program.module.startswith(_ONE_PROCESS)
 
     def _python(self, case: PythonCase, seed: int, trace_file: IO[str] | None) -> Judgement:
         machine, program, settings = self.session.connect(), case.program, self.settings

@@ -1,71 +1,48 @@
 """`gpuvet selftest`: shows that the suite is quiet on a sound driver, and that it notices each injected fault."""
 
 import difflib
+import fnmatch
 import itertools
-import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
-
-import msgspec
+from typing import NamedTuple
 
 from gpuvet import config
 from gpuvet.errors import UserError
-from gpuvet.guest_runner.faults import FAULTS, SURVEY, Fault
+from gpuvet.guest_runner.faults import FAULTS, Fault, generic
 from gpuvet.guest_runner.software import SoftwareDriver
 from gpuvet.reports import text
-from gpuvet.result import DRIVER_FAULTS, Result
 from gpuvet.run.runner import LADDER, Runner
-from gpuvet.run.settings import Settings
-from gpuvet.suite.cases import Case, NativeCase
-from gpuvet.targets.deadlines import Deadlines
-from gpuvet.toolchain.nvrtc import nvrtc
+from gpuvet.selftest import functions
+from gpuvet.selftest.claims import Claim, claims, covering
+from gpuvet.selftest.trials import Hunt, Process, Trials
+from gpuvet.suite.cases import Case
 
-_STALL_DEADLINES = Deadlines(0.1)  # a call that never returns is no better known after 30 s than after 3
-_NATIVE = frozenset(name for name, fault in FAULTS.items() if fault.native)
-T = TypeVar("T")
-U = TypeVar("U")
+_ASKS_FREE_MEMORY = "cuMemGetInfo"  # other jobs would blur its readings
 
 
-class Visit(NamedTuple):
-    """A case in the clean run."""
-
-    case: Case
-    result: Result
-    reached: frozenset[str]  # faults that would have fired
+class Choice(NamedTuple):
+    faults: list[Fault]
+    functions: list[str]  # whose `covers=` to prove
 
 
-Process = list[Visit]  # the cases that shared one
-
-
-@dataclass
-class Hunt:
-    """What came of trying to catch one fault."""
-
-    fault: Fault
-    catch: Result | None = None
-    program: str = ""
-    trials: int = 0
-    fired: int = 0  # in how many of the trials
-    aside: str = ""  # a failure that was no catch
-    seconds: float = 0
-
-
-def choose(names: Sequence[str]) -> list[Fault]:
+def choose(names: Sequence[str]) -> Choice:
+    """Each name is a fault's or a function's, and may hold `*`. None means all."""
+    known = [*FAULTS, *functions.everything()]
     for name in names:
-        if name not in FAULTS:
-            close = difflib.get_close_matches(name, FAULTS, 1)
+        if not fnmatch.filter(known, name):
+            close = difflib.get_close_matches(name, known, 1)
             hint = f"did you mean {close[0]}?" if close else "`gpuvet selftest --list` names them"
-            raise UserError(f"{name} is not a fault; {hint}")
-    return [FAULTS[name] for name in dict.fromkeys(names or FAULTS)]
+            raise UserError(f"{name} is not a fault or a function; {hint}")
+    chosen = dict.fromkeys(match for name in names or ["*"] for match in fnmatch.filter(known, name))
+    return Choice([FAULTS[name] for name in chosen if name in FAULTS], [name for name in chosen if name not in FAULTS])
 
 
-def listing(faults: Iterable[Fault]) -> Iterator[str]:
-    width = max(map(len, FAULTS))
+def listing(choice: Choice, named: bool) -> Iterator[str]:
+    """Generic faults are so many that they are listed only for functions that were named."""
+    faults = choice.faults + [fault for name in choice.functions if named for fault in generic.of(name).values()]
+    width = max(len(fault.name) for fault in (*FAULTS.values(), *faults))
     for fault in faults:
         yield f"{fault.name:{width}}  {fault.area:9}  {'silent' if fault.silent else '':6}  {fault.description}"
 
@@ -89,7 +66,7 @@ def trials(fault: Fault, processes: Iterable[Process]) -> list[list[Case]]:
     for process in processes:
         firing = [visit for visit in process if fault.name in visit.reached]
         if fault.accounting:
-            firing = [visit for visit in firing if "cuMemGetInfo" in visit.result.functions]
+            firing = [visit for visit in firing if _ASKS_FREE_MEMORY in visit.result.functions]
         if firing:
             visits = process if fault.history else firing
             elsewhere = not firing[0].case.id.startswith(f"{fault.area}/")
@@ -103,33 +80,28 @@ class Selftest:
     def __init__(
         self, name: str, target: config.Target, seed: int, jobs: int, folder: Path, say: Callable[[str], None]
     ) -> None:
-        if jobs > 1:  # an Xid need not name its process, so one job's would pass for an alarm or a catch in another
-            target = msgspec.structs.replace(target, kernel_log=False)
-        self._name, self._target, self._seed = name, target, seed
-        self._folder, self._say = folder, say
-        self._pool = ThreadPoolExecutor(jobs)
-        self._runners: dict[int, Runner] = {}  # by thread
-        self._stopping = False
-        nvrtc()  # once, before threads race to load it
+        self._name, self._seed, self._say = name, seed, say
+        self._trials = Trials(name, target, seed, jobs, folder)
 
     def close(self) -> None:
-        self._stopping = True
-        self._pool.shutdown(cancel_futures=True)
-        for runner in self._runners.values():
-            runner.close()
+        self._trials.close()
 
-    def prove(self, cases: list[Case], faults: list[Fault], every_program: bool) -> bool:
+    def prove(self, cases: list[Case], choice: Choice, every_program: bool) -> bool:
         """Whether the clean run was quiet, no fault survived and, if asked, every program caught one."""
-        runner = self._runner()
+        runner = self._trials.runner()
         probe = runner.probe()
         self._say("\n".join(text.describe(self._name, runner.facts)))
         if probe.failed:
             return self._verdict(False, f"the probe ended as {text.headline(probe)}")
-        runner.prepare(cases)
-        processes = self._clean_run([case for case in cases if case.id.startswith(LADDER)])
+        ladder, covers = [case for case in cases if case.id.startswith(LADDER)], covering(cases)
+        if not choice.faults:
+            wanted = {case for function in choice.functions for case in covers.get(function, ())}
+            cases = [case for case in cases if case in wanted]
+        runner.prepare([*ladder, *cases])
+        processes = self._clean_run(ladder)
         if _outcomes(processes).keys() - {"pass"}:
             return self._verdict(False, "bring-up failed with no fault injected")
-        processes += self._clean_run([case for case in cases if not case.id.startswith(LADDER)])
+        processes += self._clean_run([case for case in cases if case not in ladder])
         outcomes = _outcomes(processes)
         alarms = outcomes.total() - outcomes["pass"] - outcomes["skip"]
         self._say(f"clean run: {outcomes['pass']} pass, {outcomes['skip']} skip, {alarms} alarms")
@@ -137,122 +109,108 @@ class Selftest:
         processes = [[visit for visit in process if not visit.result.failed] for process in processes]
         processes = [process for process in processes if process]
 
-        excused = {fault.name: why for fault in faults if (why := inapplicable(fault, runner))}
-        for name, why in excused.items():
-            self._say(f"not applicable  {name}: {why}")
-        hunts = self._hunt_faults([fault for fault in faults if fault.name not in excused], processes)
-        idle = self._hunt_by_program(hunts, processes) if every_program else []
-        survivors = [hunt.fault.name for hunt in hunts if not hunt.catch]
-        parts = [f"{len(hunts) - len(survivors)} of {len(hunts)} faults caught", f"{len(excused)} not applicable"]
+        hunts, parts, problems = list[Hunt](), list[str](), list[str]()
         if alarms:
-            parts.append(f"{alarms} alarms with no fault injected")
-        if survivors:
-            parts.append(f"survivors: {' '.join(survivors)}")
-        if every_program:
-            parts.append(f"caught nothing: {' '.join(idle)}" if idle else "every program that ran caught one")
-        return self._verdict(bool(hunts) and not (alarms or survivors or idle), "; ".join(parts))
+            problems.append(f"{alarms} alarms with no fault injected")
+        if choice.faults:
+            hunts += self._hunt_faults(choice.faults, processes, parts)
+        if choice.functions:
+            hunts += self._prove_functions({name: covers.get(name, []) for name in choice.functions}, processes, parts)
+        if survivors := dict.fromkeys(hunt.fault.name for hunt in hunts if not hunt.catch):
+            problems.append(f"survivors: {' '.join(survivors)}")
+        if every_program and (idle := self._hunt_by_program(hunts, processes)):
+            problems.append(f"caught nothing: {' '.join(idle)}")
+        elif every_program:
+            parts.append("every program that ran caught one")
+        return self._verdict(bool(hunts) and not problems, "; ".join([*parts, *problems]))
 
     def _verdict(self, good: bool, summary: str) -> bool:
-        if self._runner().facts.software:
+        if self._trials.runner().facts.software:
             self._say(text.SOFTWARE)
         self._say(f"{'PASS' if good else 'FAIL'}: {summary}; seed {self._seed}")
         return good
 
-    def _runner(self) -> Runner:
-        thread = threading.get_ident()
-        if thread not in self._runners:
-            (folder := self._folder / str(thread)).mkdir()
-            self._runners[thread] = Runner(self._name, self._target, Settings(), folder)
-        return self._runners[thread]
-
-    def _each(self, work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-        return (done.result() for done in as_completed([self._pool.submit(work, item) for item in items]))
-
-    def _run(self, cases: list[Case], inject: str, canary: bool = False) -> Iterator[tuple[Case, Result]]:
-        runner = self._runner()
-        runner.settings = Settings(inject=inject, canary=canary, no_block=inject != SURVEY)
-        for case, following in itertools.zip_longest(cases, cases[1:]):
-            if not self._stopping:
-                yield case, runner.run(case, self._seed, following)
-
     def _clean_run(self, cases: list[Case]) -> list[Process]:
-        def survey(program: list[Case]) -> Iterable[Process]:
-            runner, processes = self._runner(), dict[int, Process]()
-            for case, result in self._run(program, SURVEY):
-                native = isinstance(case, NativeCase) and result.outcome == "pass"
-                visit = Visit(case, result, _NATIVE if native else frozenset(runner.reached))
-                processes.setdefault(runner.processes, []).append(visit)
-                if result.failed:
-                    self._say(f"ALARM           {case.id} {text.headline(result)}")
-            return processes.values()
-
         programs = [list(group) for _, group in itertools.groupby(cases, lambda case: case.program)]
-        return [process for found in self._each(survey, programs) for process in found]
-
-    def _hunt(self, fault: Fault, candidates: list[list[Case]]) -> Hunt:
-        hunt, start = Hunt(fault), time.monotonic()
-        for cases in candidates:
-            if not hunt.catch:
-                self._try(hunt, cases)
-        hunt.seconds = time.monotonic() - start
-        return hunt
-
-    def _try(self, hunt: Hunt, cases: list[Case]) -> None:
-        """Runs the cases, in one process, up to the first that fails."""
-        fault, session, fired = hunt.fault, self._runner().session, False
-        if fault.stalls and session.machine:
-            session.machine.deadlines = _STALL_DEADLINES
-        for case, result in self._run(cases, fault.name, fault.canary):
-            fired |= result.fired
-            if fired and result.outcome in DRIVER_FAULTS and (not fault.canary or "canary" in result.summary):
-                hunt.catch, hunt.program = result, case.program.id
-            elif result.failed:
-                hunt.aside = f"; no catch: {case.id} {text.headline(result)}"
+        processes = [process for found in self._trials.each(self._trials.survey, programs) for process in found]
+        for case, result, _ in itertools.chain(*processes):
             if result.failed:
-                break
-        hunt.trials += 1
-        hunt.fired += fired
-        if session.machine:
-            session.machine.deadlines = session.deadlines
+                self._say(f"ALARM           {case.id} {text.headline(result)}")
+        return processes
 
-    def _hunt_faults(self, faults: list[Fault], processes: list[Process]) -> list[Hunt]:
+    def _hunt_faults(self, faults: list[Fault], processes: list[Process], summary: list[str]) -> list[Hunt]:
         def hunt_for(fault: Fault) -> Hunt:
-            return self._hunt(fault, trials(fault, processes))
+            return self._trials.hunt(fault, trials(fault, processes))
 
+        excused = {fault.name: why for fault in faults if (why := inapplicable(fault, self._trials.runner()))}
+        for name, why in excused.items():
+            self._say(f"not applicable  {name}: {why}")
+        faults = [fault for fault in faults if fault.name not in excused]
         together = sorted((fault for fault in faults if not fault.accounting), key=lambda fault: not fault.stalls)
-        alone = (fault for fault in faults if fault.accounting)  # other jobs would blur the readings of free memory
+        alone = (fault for fault in faults if fault.accounting)
         hunts = []
-        for hunt in itertools.chain(self._each(hunt_for, together), map(hunt_for, alone)):
+        for hunt in itertools.chain(self._trials.each(hunt_for, together), map(hunt_for, alone)):
             hunts.append(hunt)
-            self._say(_line(hunt))
+            self._say(hunt.line())
+        caught = sum(bool(hunt.catch) for hunt in hunts)
+        summary += [f"{caught} of {len(hunts)} faults caught", f"{len(excused)} not applicable"]
+        return hunts
+
+    def _prove_functions(
+        self, covers: dict[str, list[Case]], processes: list[Process], summary: list[str]
+    ) -> list[Hunt]:
+        passed = {case: result for case, result, _ in itertools.chain(*processes) if result.outcome == "pass"}
+
+        def prove(claim: Claim) -> Hunt | None:
+            """None if there was nothing to ignore: flags may have to be zero."""
+            cases, missed = sorted(claim.cases, key=lambda case: passed[case].seconds), None
+            for fault in claim.faults:
+                if (hunt := self._trials.hunt(fault, [cases])).catch:
+                    return hunt
+                missed = missed or (hunt if hunt.fired or ":ignores-" not in fault.name else None)
+            return missed
+
+        def reads_free_memory(claim: Claim) -> bool:
+            return any(_ASKS_FREE_MEMORY in passed[case].functions for case in claim.cases)
+
+        ran = {
+            function: own for function, cases in covers.items() if (own := [case for case in cases if case in passed])
+        }
+        for function in covers.keys() - ran.keys():
+            why = functions.UNCHECKED.get(function) or (
+                "its checks did not pass here" if covers[function] else "no check"
+            )
+            self._say(f"not tried       {function}: {why}")
+        every = [claim for function, cases in ran.items() for claim in claims(function, cases)]
+        together = self._trials.each(prove, itertools.filterfalse(reads_free_memory, every))
+        hunts = []
+        for hunt in filter(None, itertools.chain(together, map(prove, filter(reads_free_memory, every)))):
+            hunts.append(hunt)
+            self._say(hunt.line())
+        proven = ran.keys() - {hunt.fault.calls[0] for hunt in hunts if not hunt.catch}
+        accepted = proven & functions.ACCEPTED.keys()
+        summary.append(f"of {len(covers)} functions, {len(proven - accepted)} proven and {len(accepted)} only accepted")
         return hunts
 
     def _hunt_by_program(self, hunts: list[Hunt], processes: list[Process]) -> list[str]:
         """Tries faults on each program that has caught none yet. Gives those that still have not."""
         # A stall or a canary would be caught whatever the program checked.
         faults = [hunt.fault for hunt in hunts if not (hunt.fault.stalls or hunt.fault.canary or hunt.fault.accounting)]
+        faults = [fault for fault in faults if fault.name in FAULTS]
         faults.sort(key=lambda fault: (fault.silent, -len(trials(fault, processes))))
 
         def hunt_in(program: str) -> tuple[str, Hunt | None]:
             own = [process for process in processes if process[0].case.program.id == program]
-            tried = (self._hunt(fault, trials(fault, own)) for fault in faults)
+            tried = (self._trials.hunt(fault, trials(fault, own)) for fault in faults)
             return program, next((hunt for hunt in tried if hunt.catch), None)
 
         ran = {visit.case.program.id for process in processes for visit in process if visit.result.outcome == "pass"}
         idle = []
-        for program, hunt in self._each(hunt_in, sorted(ran - {hunt.program for hunt in hunts})):
-            self._say(_line(hunt, "also caught") if hunt else f"CAUGHT NOTHING  {program}")
+        for program, hunt in self._trials.each(hunt_in, sorted(ran - {hunt.program for hunt in hunts})):
+            self._say(hunt.line("also caught") if hunt else f"CAUGHT NOTHING  {program}")
             idle += [] if hunt else [program]
         return idle
 
 
 def _outcomes(processes: list[Process]) -> Counter[str]:
     return Counter(visit.result.outcome for process in processes for visit in process)
-
-
-def _line(hunt: Hunt, caught: str = "caught") -> str:
-    if hunt.catch:
-        cost = f"try {hunt.trials}, {hunt.seconds:.1f} s"
-        return f"{caught:14}  {hunt.fault.name} by {hunt.catch.key.case} ({cost}) {text.headline(hunt.catch)[:120]}"
-    why = f"fired unnoticed in {hunt.fired} of {hunt.trials} tries" if hunt.fired else "never fired"
-    return f"SURVIVED        {hunt.fault.name}: {why}{hunt.aside}"

@@ -9,7 +9,7 @@ from gpuvet import Data, Gpu, program
 from gpuvet.oracles.bringup import ladder as oracle
 
 
-@program(oracle=oracle.init, level="smoke", after=[], context=False)
+@program(oracle=oracle.init, level="smoke", after=[], context=False, covers=["cuInit"])
 def init(gpu: Gpu, data: Data) -> Iterator[Any]:
     """cuInit succeeds, and there is a device with memory."""
     device = gpu.device
@@ -17,14 +17,19 @@ def init(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield gpu.cu.cuDeviceTotalMem(device) > 0
 
 
-@program(oracle=oracle.context, level="smoke", after=["init"])
+@program(
+    oracle=oracle.context,
+    level="smoke",
+    after=["init"],
+    covers=["cuCtxGetCurrent", "cuCtxSetCurrent", "cuDevicePrimaryCtxRetain"],
+)
 def context(gpu: Gpu, data: Data) -> Iterator[Any]:
     """The primary context can be made current and synchronised."""
     yield int(gpu.cu.cuCtxGetCurrent()) == int(gpu.context) != 0
     yield int(gpu.cu.cuCtxGetDevice()) == int(gpu.device)
 
 
-@program(oracle=oracle.allocate, level="smoke", after=["init", "context"])
+@program(oracle=oracle.allocate, level="smoke", after=["init", "context"], covers=["cuMemAlloc"])
 def allocate(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Two allocations do not overlap, and can be freed."""
     first, second = gpu.cu.cuMemAlloc(4096), gpu.cu.cuMemAlloc(4096)
@@ -34,7 +39,7 @@ def allocate(gpu: Gpu, data: Data) -> Iterator[Any]:
     gpu.cu.cuMemFree(second)
 
 
-@program(oracle=oracle.copy, level="smoke", after=["init", "context", "allocate"])
+@program(oracle=oracle.copy, level="smoke", after=["init", "context", "allocate"], covers=["cuMemsetD8"])
 def copy(gpu: Gpu, data: Data) -> Iterator[Any]:
     """One page goes up and comes back, and is then filled."""
     page = gpu.upload(data.bits("x", 1024))

@@ -1,8 +1,10 @@
 """Every route to a libcuda, what is recorded of a call, and what a result says of the one that failed."""
 
 import json
+import weakref
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from cuda.bindings import driver
 
@@ -202,3 +204,19 @@ def test_an_output_that_is_overrun_is_wrong(project):
     )
     result = project.run("mine", target="stub").results["mine/wide"]
     assert (result.outcome, result.summary) == ("wrong", "cuCtxGetFlags wrote past the 4 bytes of its output flags")
+
+
+def test_an_array_that_only_the_call_refers_to_lives_until_the_call_returns():
+    watched, alive = [], []
+
+    def temporary():
+        watched.append(weakref.ref(array := np.zeros(4)))
+        return array
+
+    backend = SimpleNamespace(cuMemcpyHtoD=lambda *_: alive.append(watched[-1]() is not None) or (0,))
+    door = Door(Driver(backend, ring.Ring(ring.create())))
+    for _ in range(2):  # the first call also finds the function
+        door.cu.cuMemcpyHtoD(0, temporary(), 4)
+        door.code.cuMemcpyHtoD(0, temporary(), 4)
+    door.prepare("cuMemcpyHtoD", 0, temporary(), 4)()
+    assert alive == [True] * 5

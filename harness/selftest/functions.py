@@ -1,0 +1,62 @@
+"""The functions of cuda.h that are not deprecated, and what can be proven of each."""
+
+from gpuvet.guest_runner.api import table
+
+
+def _by_function(groups: dict[str, str]) -> dict[str, str]:
+    return {name: reason for reason, names in groups.items() for name in names.split()}
+
+
+# No check covers these.
+UNCHECKED = _by_function(
+    {
+        "needs graphics": """
+            cuGraphicsMapResources cuGraphicsResourceGetMappedMipmappedArray cuGraphicsResourceGetMappedPointer
+            cuGraphicsResourceSetMapFlags cuGraphicsSubResourceGetMappedArray cuGraphicsUnmapResources
+            cuGraphicsUnregisterResource cuDeviceGetLuid
+        """,
+        "needs memory or a semaphore from a graphics API": """
+            cuImportExternalMemory cuExternalMemoryGetMappedBuffer cuExternalMemoryGetMappedMipmappedArray
+            cuDestroyExternalMemory cuImportExternalSemaphore cuSignalExternalSemaphoresAsync
+            cuWaitExternalSemaphoresAsync cuDestroyExternalSemaphore cuDeviceGetNvSciSyncAttributes
+            cuGraphAddExternalSemaphoresSignalNode cuGraphAddExternalSemaphoresWaitNode
+            cuGraphExternalSemaphoresSignalNodeGetParams cuGraphExternalSemaphoresSignalNodeSetParams
+            cuGraphExternalSemaphoresWaitNodeGetParams cuGraphExternalSemaphoresWaitNodeSetParams
+            cuGraphExecExternalSemaphoresSignalNodeSetParams cuGraphExecExternalSemaphoresWaitNodeSetParams
+        """,
+        "needs a second GPU": """
+            cuCtxEnablePeerAccess cuCtxDisablePeerAccess cuDeviceGetP2PAttribute cuDeviceGetP2PAtomicCapabilities
+            cuMulticastCreate cuMulticastAddDevice cuMulticastBindAddr cuMulticastBindMem cuMulticastUnbind
+            cuMulticastGetGranularity
+        """,
+        "needs a checkpoint": """
+            cuCheckpointProcessCheckpoint cuCheckpointProcessGetRestoreThreadId cuCheckpointProcessGetState
+            cuCheckpointProcessLock cuCheckpointProcessRestore cuCheckpointProcessUnlock
+        """,
+        "could fill a shared machine's disk with core dumps": "cuCoredumpSetAttribute cuCoredumpSetAttributeGlobal",
+        "needs a GPU with a decompression engine": "cuMemBatchDecompressAsync",
+    }
+)
+
+# A driver that does nothing for these cannot be caught, so their checks show only that they are accepted.
+ACCEPTED = _by_function(
+    {
+        "is a hint": """
+            cuFuncSetCacheConfig cuKernelSetCacheConfig cuCtxResetPersistingL2Cache cuGraphUpload
+            cuMemDiscardBatchAsync cuFlushGPUDirectRDMAWrites cuStreamAttachMemAsync
+        """,
+        "frees a handle that a correct program never uses again": """
+            cuStreamDestroy cuEventDestroy cuTexObjectDestroy cuSurfObjectDestroy cuLinkDestroy
+        """,
+        "awaits a notice that no program can provoke": "cuDeviceUnregisterAsyncNotification",
+    }
+)
+
+# Wrong outputs that no check can tell from right ones.
+UNKNOWABLE = _by_function({"no other call gives it": "cuDeviceGetUuid:wrong-uuid"})
+
+
+def everything() -> list[str]:
+    """As cuda.h spells them."""
+    functions = [function for function in map(table.function, table.FUNCTIONS) if function]
+    return sorted({table.spelled(abi) for f in functions if f.in_cuda_h and not f.deprecated for abi in f.abis})
