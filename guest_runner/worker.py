@@ -9,6 +9,8 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -45,6 +47,7 @@ class Worker:
         os.dup2(2, 1)
         self._faulted = False
         self._seam: Any = None  # with --inject
+        self._unfinished: Callable[[], None] | None = None  # closes a case whose process may outlive its failure
 
     def serve(self) -> NoReturn:
         for line in self._requests:
@@ -61,6 +64,8 @@ class Worker:
             linux.flush_output()
             if self._seam:
                 end["reached"], self._seam.reached = sorted(self._seam.reached), set()
+            if self._unfinished:
+                self._tidy()
             self._tell(end=end)
             if op == "finish":
                 break
@@ -91,7 +96,7 @@ class Worker:
         if inject:
             from gpuvet.guest_runner.faults import inject as plant
 
-            self._seam = plant(inject, backend, fired=functools.cache(lambda: self._tell(fired=True)))
+            self._seam = plant(inject, backend, fired=lambda: self._tell(fired=True))
             self._driver.inject = self._seam.wrap
         self._device = Device(Door(self._driver), device)
 
@@ -117,6 +122,7 @@ class Worker:
         memory: int | None,
         greedy: bool,
         canary: bool,
+        fault: str | None = None,
     ) -> dict[str, Any] | None:
         """None if the case passed."""
         self._driver.restart()
@@ -127,6 +133,11 @@ class Worker:
         gpu.image.parameter_names = parameter_names
         if self._seam:
             self._seam.begin_case(gpu.image)
+        if fault:
+            from gpuvet.guest_runner.faults import named
+
+            self._seam.replant(named(fault))
+            self._unfinished = functools.partial(gpu._close, spec.context)
         if spec.context:
             self._device.enter()
             if canary and "launch" in spec.after:
@@ -150,6 +161,14 @@ class Worker:
         if not spec.faults:
             gpu._close(spec.context)
         return None
+
+    def _tidy(self) -> None:
+        """Lifts the case's fault and frees what it can. The host tries the process before it relies on it again."""
+        close, self._unfinished = self._unfinished, None
+        self._seam.replant(None)
+        with suppress(Exception):
+            assert close
+            close()
 
 
 def _explain(error: Exception) -> dict[str, Any]:

@@ -21,9 +21,10 @@ from . import (  # noqa: F401  (importing an area registers its faults)
 from .fault import FAULTS, Fault
 from .seam import Seam
 
-__all__ = ["FAULTS", "SURVEY", "Fault", "Seam", "generic", "inject", "named"]
+__all__ = ["BY_CASE", "FAULTS", "SURVEY", "Fault", "Seam", "generic", "inject", "named"]
 
 SURVEY = "(survey)"  # in place of a fault's name: change nothing, and note which faults would fire
+BY_CASE = "(by case)"  # each case names a generic fault, or none
 
 
 def named(name: str) -> Fault | None:
@@ -31,9 +32,11 @@ def named(name: str) -> Fault | None:
 
 
 def inject(name: str, backend: Any, fired: Callable[[], None]) -> Seam:
-    """One fault, to wrap functions in. `fired` is called each time that the fault changes what a call does."""
+    """One fault, to wrap functions in. `fired` is called when the fault first changes a call of a case."""
     if name == SURVEY:
         return Seam(backend, FAULTS.values(), None)
+    if name == BY_CASE:
+        return Seam(backend, [], fired)
     fault = named(name)
     assert fault
     return Seam(backend, [fault], fired)

@@ -107,6 +107,12 @@ class Runner:
         elif result.outcome == "pass":
             self.failed_rungs.pop(rung, None)
 
+    def end_process(self) -> None:
+        """Kills one that was left open for a case that will not come."""
+        if self._process and self.session.machine:
+            self.session.machine.kill(self._process)
+        self._process = None
+
     def close(self) -> None:
         self._builds.cancel()
         if self.session.facts.nvrtc:
@@ -203,7 +209,8 @@ class Runner:
         request = {"op": "case", "case": case.id, "seed": seed, "source": source, "function": case.function}
         request |= {"params": case.params, "image": (image, self.session.facts.code), "canary": settings.canary}
         request |= {"memory": settings.memory, "greedy": settings.level == "full" and not self.session.target.shared}
-        machine.request(process, request | {"parameter_names": parameters.names(program.kernels)})
+        request |= {"parameter_names": parameters.names(program.kernels), "fault": settings.fault}
+        machine.request(process, request)
         with time_limit(case.spec.timeout * self.session.deadlines.patient_scale, "the oracle"):  # as the target works
             expected = (settings.expected and settings.expected.lines(case)) or case.expected(seed)
         hung = machine.watch(process, case.spec.timeout, until_exit=False)
@@ -240,8 +247,10 @@ class Runner:
             judgement = evidence.judge_loss(session, self._process, error)
         evidence.record(result, judgement)
         spare = spare and result.outcome == "wrong" and bool(self._process and self._process.said.lines)
+        spare |= bool(self.settings.fault) and result.outcome in ("wrong", "error")
         evidence.complete(result, session, self._process, followed, spare)
-        if self._process and ((result.failed and not (spare and result.outcome == "wrong")) or self._process.finishing):
+        spare = spare and result.outcome in ("wrong", "error") and not session.needs_health_check
+        if self._process and ((result.failed and not spare) or self._process.finishing):
             self._process = None
         result.seconds, result.processes = round(time.monotonic() - start, 4), self.processes - processes
         return printable(result)

@@ -22,6 +22,7 @@ class Settings:
     memory: int | None = None
     canary: bool = False
     inject: str | None = None
+    fault: str | None = None  # for the next case alone, where `inject` is BY_CASE. Its process outlives a catch
     trace_calls: bool = False
     no_block: bool = False
     keep_open: bool = False

@@ -16,7 +16,7 @@ from gpuvet.reports import text
 from gpuvet.run.runner import LADDER, Runner
 from gpuvet.selftest import functions
 from gpuvet.selftest.claims import Claim, claims, covering
-from gpuvet.selftest.trials import Hunt, Process, Trials
+from gpuvet.selftest.trials import Hunt, Process, Trials, shares
 from gpuvet.suite.cases import Case
 
 _ASKS_FREE_MEMORY = "cuMemGetInfo"  # other jobs would blur its readings
@@ -164,7 +164,13 @@ class Selftest:
         def prove(claim: Claim) -> Hunt | None:
             """None if there was nothing to ignore: flags may have to be zero."""
             cases, missed = sorted(claim.cases, key=lambda case: passed[case].seconds), None
+            again = []
             for fault in claim.faults:
+                if (hunt := self._trials.hunt_quickly(fault, cases)).catch:
+                    return hunt
+                if hunt.fired or ":ignores-" not in fault.name or not all(map(shares, cases)):
+                    again.append(fault)
+            for fault in again:
                 if (hunt := self._trials.hunt(fault, [cases])).catch:
                     return hunt
                 missed = missed or (hunt if hunt.fired or ":ignores-" not in fault.name else None)

@@ -12,12 +12,12 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from gpuvet import config
-from gpuvet.guest_runner.faults import FAULTS, SURVEY, Fault
+from gpuvet.guest_runner.faults import BY_CASE, FAULTS, SURVEY, Fault
 from gpuvet.reports import text
 from gpuvet.result import DRIVER_FAULTS, Result
 from gpuvet.run.runner import Runner
 from gpuvet.run.settings import Settings
-from gpuvet.suite.cases import Case, NativeCase
+from gpuvet.suite.cases import Case, NativeCase, PythonCase
 from gpuvet.targets.deadlines import Deadlines
 from gpuvet.toolchain.nvrtc import nvrtc
 
@@ -56,6 +56,11 @@ class Hunt:
             return f"{caught:14}  {self.fault.name} by {by} {text.headline(self.catch)[:120]}"
         why = f"fired unnoticed in {self.fired} of {self.trials} tries" if self.fired else "never fired"
         return f"SURVIVED        {self.fault.name}: {why}{self.aside}"
+
+
+def shares(case: Case) -> bool:
+    """Whether it can run in a used process, and leave one."""
+    return isinstance(case, PythonCase) and not (case.spec.fresh or case.spec.faults)
 
 
 class Trials:
@@ -101,8 +106,35 @@ class Trials:
         hunt.seconds = time.monotonic() - start
         return hunt
 
+    def hunt_quickly(self, fault: Fault, cases: list[Case]) -> Hunt:
+        """For a generic fault, in the process that served the last one, since a new one costs a hundred cases.
+
+        A catch counts if the case passes there without the fault, before and after. Old state can hide a fault.
+        """
+        hunt, start, runner = Hunt(fault, trials=1), time.monotonic(), self.runner()
+
+        def run(case: Case, planted: str | None) -> Result:
+            runner.settings = Settings(inject=BY_CASE, fault=planted, no_block=True)
+            return runner.run(case, self._seed, case)
+
+        runner.session.connect().deadlines = _STALL_DEADLINES
+        for case in cases:
+            if not shares(case) or self._stopping:
+                continue
+            run(case, None)  # a failure ends the process
+            result = run(case, fault.name)
+            hunt.fired |= result.fired
+            if result.fired and result.outcome in ("wrong", "error") and run(case, None).outcome == "pass":
+                hunt.catch, hunt.program = result, case.program.id
+            if result.failed:
+                break
+        runner.session.connect().deadlines = runner.session.deadlines
+        hunt.seconds = time.monotonic() - start
+        return hunt
+
     def _run(self, cases: list[Case], inject: str, canary: bool = False) -> Iterator[tuple[Case, Result]]:
         runner = self.runner()
+        runner.end_process()
         runner.settings = Settings(inject=inject, canary=canary, no_block=inject != SURVEY)
         for case, following in itertools.zip_longest(cases, cases[1:]):
             if not self._stopping:
