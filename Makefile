@@ -3,10 +3,13 @@ TARGET ?= software
 LEVEL ?= smoke
 BIN := .venv/bin
 
-.PHONY: run test lint guest
+.PHONY: run check test lint guest
 
 run: .venv/installed
 	$(BIN)/gpuvet run --target=$(TARGET) --level=$(LEVEL) $(ARGS)
+
+check: lint
+	$(BIN)/pytest -n 2 --dist loadgroup -q -m 'not slow' $(ARGS)
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadgroup -rs $(ARGS)

@@ -26,7 +26,7 @@ from gpuvet.toolchain import nvcc
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "tests"))  # for its loopback sshd
 
-Row = tuple[str, str, str, str]  # what, measured, baseline, goal
+Row = tuple[str, str, str]  # what, measured, baseline
 HOST_BYTES, DEVICE_BYTES = 64 << 20, 1 << 30  # as the programs that report bandwidth use
 RATE_CASES = ["p2/fma_bench", "memory/allocations.scrub", "copies/huge.host_bandwidth", "copies/huge.device_bandwidth"]
 EMPTY_CASES = """
@@ -68,26 +68,26 @@ def suite_rows(bench: Bench, plain: str) -> Iterator[Row]:
     def bare_process() -> float:
         return median(measure([plain], bench.folder).seconds for _ in range(7))
 
-    def row(what: str, timed: Timed, goal: str, bare: float) -> Row:
+    def row(what: str, timed: Timed, bare: float) -> Row:
         floor = timed.processes * bare
         baseline = f"{timed.processes} processes x {bare:.2f} s = {floor:.1f} s"
-        return what, f"{timed.seconds:.1f} s, {timed.seconds / floor:.2f}x", baseline, goal
+        return what, f"{timed.seconds:.1f} s, {timed.seconds / floor:.2f}x", baseline
 
     bare, standard, smoke = bare_process(), ["--target=local"], ["--target=local", "--level=smoke"]
     with subprocess.Popen([plain, "idle"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as idle:
         idle.stdout.readline()
         kept = bare_process()
-    yield row("smoke level, cold cache", bench.suite(*smoke, repeats=1), "9 s", bare)
-    yield row("smoke level", bench.suite(*smoke), "6 s", bare)
-    yield row("smoke level, `--keep-open`", bench.suite(*smoke, "--keep-open"), "", kept)
-    yield row("standard level, cold cache", bench.suite(*standard, repeats=1), "", bare)
-    yield row("standard level", local := bench.suite(*standard), "19 s, 1.5x", bare)
+    yield row("smoke level, cold cache", bench.suite(*smoke, repeats=1), bare)
+    yield row("smoke level", bench.suite(*smoke), bare)
+    yield row("smoke level, `--keep-open`", bench.suite(*smoke, "--keep-open"), kept)
+    yield row("standard level, cold cache", bench.suite(*standard, repeats=1), bare)
+    yield row("standard level", local := bench.suite(*standard), bare)
     yield from profile_rows(local, bare)
     remote = over_ssh(bench).seconds
     ratio = f"{remote:.1f} s, {remote / local.seconds:.2f}x"
-    yield "standard level over loopback SSH", ratio, f"`local`: {local.seconds:.1f} s", "1.15x"
-    yield row("standard level, `--keep-open`", bench.suite(*standard, "--keep-open"), "", kept)
-    yield row("standard level, `--isolate run`", bench.suite(*standard, "--isolate=run"), "8 s", bare)
+    yield "standard level over loopback SSH", ratio, f"`local`: {local.seconds:.1f} s"
+    yield row("standard level, `--keep-open`", bench.suite(*standard, "--keep-open"), kept)
+    yield row("standard level, `--isolate run`", bench.suite(*standard, "--isolate=run"), bare)
 
 
 def profile_rows(timed: Timed, bare: float) -> Iterator[Row]:
@@ -99,7 +99,7 @@ def profile_rows(timed: Timed, bare: float) -> Iterator[Row]:
     rest = f"{len(work) - len(dearest)} others", work.total() - sum(seconds for _, seconds in dearest)
     outside = "Python, pytest and reports", timed.seconds - sum(result.seconds for result in timed.results)
     for part, seconds in (*dearest, rest, outside):
-        yield f"- of which {part}", f"{seconds:.1f} s", "", ""
+        yield f"- of which {part}", f"{seconds:.1f} s", ""
 
 
 def over_ssh(bench: Bench) -> Timed:
@@ -135,13 +135,13 @@ def rate_rows(bench: Bench, plain: str) -> Iterator[Row]:
     lanes = 64 if facts.capability <= 80 else 128
     peak, fma = units * lanes * 2 * kilohertz / 1e9, ours["fma_fp32"]
     ceiling = f"{units} x {lanes} x 2 x {kilohertz / 1e6:.2f} GHz = {peak:.1f}"
-    yield "`fma_bench`", f"{fma:.1f} TFLOP/s, {fma / peak:.1%}", ceiling, "95%"
+    yield "`fma_bench`", f"{fma:.1f} TFLOP/s, {fma / peak:.1%}", ceiling
     for name in ("scrub_fill", "scrub_verify"):
         copy = theirs["device_copy"]
-        yield f"`{name}`", f"{ours[name]:.0f} GB/s, {ours[name] / copy:.1%}", f"device copy: {copy:.0f} GB/s", "95%"
+        yield f"`{name}`", f"{ours[name]:.0f} GB/s, {ours[name] / copy:.1%}", f"device copy: {copy:.0f} GB/s"
     for name, rate in theirs.items():
         measured = f"{ours[name]:.1f} GB/s, {ours[name] / rate - 1:+.1%}"
-        yield f"`{name}`", measured, f"plain C: {rate:.1f} GB/s", "within 3%"
+        yield f"`{name}`", measured, f"plain C: {rate:.1f} GB/s"
 
 
 def overhead_rows(bench: Bench, target: str) -> Iterator[Row]:
@@ -157,12 +157,12 @@ def overhead_rows(bench: Bench, target: str) -> Iterator[Row]:
             1000 * (many.seconds - one.seconds) / (count - 1) for many, one in zip(costs[count], costs[1], strict=True)
         ]
         measured = f"{each[0]:.2f} ms, {costs[count][0].peak_mb:.0f} MB"
-        yield f"an empty case, of {count}", measured, f"an empty pytest test: {each[1]:.2f} ms", "3 ms, 300 MB"
+        yield f"an empty case, of {count}", measured, f"an empty pytest test: {each[1]:.2f} ms"
     ours, python = (
         median(measure(argv, bench.folder).seconds for _ in range(5))
         for argv in ([GPUVET, "--help"], [sys.executable, "-c", ""])
     )
-    yield "`gpuvet --help`", f"{ours:.2f} s", f"Python alone: {python:.2f} s", "0.3 s"
+    yield "`gpuvet --help`", f"{ours:.2f} s", f"Python alone: {python:.2f} s"
 
 
 def rows(bench: Bench, gpu: bool, only: str | None) -> Iterator[Row]:
@@ -191,7 +191,7 @@ def main() -> None:
         folder = (args.keep or Path(scratch)).absolute()
         folder.mkdir(exist_ok=True)
         bench = Bench(folder, args.repeats)
-        print("| what | measured | baseline in the same run | goal |\n|---|---|---|---|")
+        print("| what | measured | baseline in the same run |\n|---|---|---|")
         for row in rows(bench, not args.no_gpu, args.only):
             print(f"| {' | '.join(row)} |", flush=True)
         unnamed = "no GPU" if args.no_gpu else "this machine's GPU"

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from gpuvet.guest_runner import worker
 from gpuvet.guest_runner.linux import adopt_orphans, die_with_parent
-from gpuvet.guest_runner.supervisor.main import descendants, kill_descendants
+from gpuvet.guest_runner.supervisor.family import descendants, kill_descendants
 from gpuvet.guest_runner.supervisor.wire import CANNOT_START
 
 

@@ -11,13 +11,13 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from . import aside, postmortem, wire
 from .child import Child
+from .family import descendants, kill_descendants
 from .kernel_log import KernelLog
 from .store import Store
 
@@ -29,31 +29,6 @@ _SERVE = (
     "from gpuvet.guest_runner.{module} import main; main({args})"
 )
 _PR_SET_CHILD_SUBREAPER = 36
-
-
-def descendants(root: int, spared: Container[int] = ()) -> set[int]:
-    """The processes below `root`, but for `spared` and those below them."""
-    if os.path.realpath("/proc/self") != f"/proc/{os.getpid()}":
-        return set()  # no /proc, or that of another pid namespace, whose numbers mean other processes here
-    children: dict[int, list[int]] = {}
-    for name in filter(str.isdecimal, os.listdir("/proc")):  # noqa: PTH208
-        with suppress(OSError, IndexError):
-            parent = int(Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(name))
-    found = [root]
-    for pid in found:
-        found += [child for child in children.pop(pid, []) if child not in spared]
-    return set(found[1:])
-
-
-def kill_descendants(spared: Container[int] = ()) -> None:
-    """Of this process, which must adopt orphans. Round after round, since one may fork before it is killed."""
-    killed: set[int] = set()
-    while found := descendants(os.getpid(), spared) - killed:
-        for pid in found:
-            with suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-        killed |= found
 
 
 class Supervisor:

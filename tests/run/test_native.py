@@ -65,7 +65,7 @@ def test_prebuilt_executables(project):
         "data": ('test "$1" = "a b; c" && cat in.txt tables/t.txt', "args = ['a b; c']\nfiles = ['in.txt', 'tables']"),
         "lines": ("echo RESULT a bad=0; echo METRIC rate value=2.5 unit=GB/s", "expected = 'want.txt'"),
         "idle": ("true", "expected = 'want.txt'"),
-        "confesses": ("echo RESULT a bad=2", ""),
+        "counts_bad": ("echo RESULT a bad=2", ""),
         "mutters": ("echo checking... RESULT a bad=2 >&2", ""),
         "daemon": (f"setsid sleep 600 & echo $! > {project.path}/pid; sleep 0.2", ""),
         "waived": ("echo no such feature; exit 2", "skip_code = 2"),
