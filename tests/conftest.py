@@ -5,12 +5,15 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from gpuvet import journal
+from gpuvet import config, journal
+from gpuvet.selftest.hunt import Selftest, choose
+from gpuvet.suite import catalog
 
 ROOT = Path(__file__).parent.parent
 GPUVET = str(Path(sys.executable).with_name("gpuvet"))
@@ -98,3 +101,21 @@ def own_cache(tmp_path_factory):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def prove(project):
+    """Runs the selftest on the software device, over the programs given. Gives its verdict and its text."""
+
+    def run(faults, **programs):
+        for name, source in programs.items():
+            project.program(f"suite/{name}.py", source)
+        file, lines = config.Config(project.path / "gpuvet.toml"), []
+        cases = catalog.Catalog(file).select([str(project.path / "suite")], "standard")
+        choice = choose(faults)
+        with closing(Selftest("software", file.target("software"), 1, 1, project.path, lines.append)) as test:
+            proven = test.prove(cases, choice, every_program=not choice.functions)
+        assert lines[-1].startswith("PASS" if proven else "FAIL")
+        return proven, "\n".join(" ".join(line.split()) for line in lines)
+
+    return run

@@ -34,7 +34,8 @@ class Call:
     """One call in flight. Until a fault fires or tampers, all that it can do is to make the call unchanged."""
 
     def __init__(self, site: Site, args: tuple[Any, ...]) -> None:
-        self.name, self.abi, self._real, self._backend, self.ledger, self._fired = site
+        self.name, self.abi, self._real, self.backend, self.ledger, self._fired = site
+        # Before it fires, a fault may only ask questions of `backend`.
         self.null: tuple[str, ...] = getattr(site.real, "null", ())  # outputs for which the caller passed null
         self.n = 0  # how many calls this fault has seen in this process, this one included
         self.state: dict[Any, Any] = {}  # the fault's own, kept from call to call
@@ -51,14 +52,14 @@ class Call:
         """The sound driver, for a fault that must act before it can tell whether it fires."""
         if self._fired is None:
             raise WouldFire
-        return self._backend
+        return self.backend
 
     def fire(self) -> Any:
         """Says that behaviour changes from here on, and gives the sound driver to do it with."""
         if self._fired is None:
             raise WouldFire
         self._fired()
-        return self._backend
+        return self.backend
 
     def returned(self, code: str) -> bool:
         return self.reply()[0] == status(code)

@@ -82,3 +82,20 @@ def teardown_stalls(call: Call, device: Any) -> Reply | None:
     call.fire()
     threading.Event().wait()
     return None
+
+
+@fault(
+    "cuCtxPopCurrent cuCtxPushCurrent cuCtxSetCurrent cuCtxGetCurrent cuCtxGetDevice cuCtxSynchronize cuMemAlloc",
+    history=True,
+)
+def pop_clears_other_threads(call: Call, *args: Any) -> Reply | None:
+    """After one thread pushes and pops a context, another thread has none."""
+    mine = call.state.setdefault("thread", threading.local())
+    if call.name == "cuCtxPopCurrent":
+        call.state["popped"] = call.n
+    if call.name in ("cuCtxPopCurrent", "cuCtxPushCurrent", "cuCtxSetCurrent"):
+        mine.bound = call.n
+    elif getattr(mine, "bound", call.n) < call.state.get("popped", 0):
+        mine.bound = call.n
+        call.fire().cuCtxSetCurrent(0)
+    return None

@@ -1,6 +1,7 @@
 """Allocations that leak, overlap or go stale, and wrong answers about them."""
 
 import ctypes
+import signal
 from typing import Any
 
 from cuda.bindings import driver
@@ -148,3 +149,22 @@ def pinned_table_fills_up(call: Call, size: int, *flags: Any) -> Reply | None:
     """A table has room for 256 live pinned allocations, and the next is refused."""
     live = sum(block.kind == "pinned" for block in call.ledger.blocks.values())
     return call.refuse("OUT_OF_MEMORY", 1) if live >= 256 else None
+
+
+@fault("cuMemAllocAsync", needs="pools", silent=False, history=True)
+def pooled_frees_never_credited(call: Call, size: int, stream: Any) -> Reply | None:
+    """Stream-ordered allocations are summed and their frees are not, so at the device's size they are refused."""
+    call.state["bytes"] = call.state.get("bytes", 0) + (
+        size if size < 64 * GIB else 0
+    )  # not one that is meant to be refused
+    total = call.backend.cuDeviceTotalMem(call.backend.cuCtxGetDevice()[1] or 0)[1]
+    return call.refuse("OUT_OF_MEMORY", 1) if size < total < call.state["bytes"] else None
+
+
+@fault("cuMemGetInfo", needs="libcuda", silent=False)
+def null_output_of_memory_info_crashes(call: Call) -> Reply | None:
+    """cuMemGetInfo writes through both of its pointers, though one is null."""
+    if call.null:
+        call.fire()
+        signal.raise_signal(signal.SIGSEGV)
+    return None

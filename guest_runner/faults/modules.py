@@ -1,11 +1,14 @@
 """Loading code, and finding kernels, globals and entry points in it."""
 
+import re
 from typing import Any
 
 from cuda.bindings import driver
 
 from ..api.values import number
 from .fault import SUCCESS, Call, Reply, fault
+
+_UNINITIALISED = re.compile(rb"^\s*(?:\.visible\s+)?\.global\s[^=;]*?(\w+)(?:\[\d+\])*\s*;", re.MULTILINE)
 
 
 @fault("cuModuleLoadData cuModuleUnload", history=True)
@@ -62,3 +65,36 @@ def per_thread_entry_points_are_legacy(call: Call, symbol: bytes, version: int, 
     if int(flags) != int(wanted.CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM):
         return None
     return call.instead(symbol, version, int(wanted.CU_GET_PROC_ADDRESS_LEGACY_STREAM))
+
+
+@fault("cuModuleLoadFatBinary", needs="libcuda", silent=False)
+def fat_binary_loader_missing(call: Call, image: Any) -> Reply | None:
+    """cuModuleLoadFatBinary is not supported, though the other loaders are."""
+    return call.refuse("NOT_SUPPORTED", 1)
+
+
+@fault("cuGetProcAddress", needs="libcuda")
+def old_caller_gets_newest_capture_info(call: Call, symbol: bytes, version: int, flags: Any) -> Reply | None:
+    """A caller built for CUDA 11 is given the newest signature of cuStreamGetCaptureInfo."""
+    return call.instead(symbol, 12030, flags) if symbol == b"cuStreamGetCaptureInfo" and version < 12000 else None
+
+
+@fault("cuModuleLoadDataEx", needs="libcuda")
+def load_options_ignored(call: Call, image: Any, count: int, options: Any, values: Any) -> Reply | None:
+    """cuModuleLoadDataEx ignores its options, so logs and output values are never written."""
+    return call.instead(image, 0, [], []) if count else None
+
+
+@fault("cuModuleLoadData cuModuleLoadDataEx", needs="libcuda")
+def ptx_global_starts_dirty(call: Call, image: Any, *options: Any) -> Reply | None:
+    """A PTX global with no initialiser does not start as zero."""
+    names = _UNINITIALISED.findall(image) if isinstance(image, bytes) and not image.startswith(b"\x7fELF") else []
+    if not names or call.reply()[0]:
+        return None
+    real = call.fire()
+    for name in names:
+        code, address, size = real.cuModuleGetGlobal(call.reply()[1], name)
+        if not code:
+            real.cuMemsetD8(address, 0x5A, size)
+    real.cuCtxSynchronize()
+    return None

@@ -1,13 +1,8 @@
 """What `gpuvet selftest` counts as a catch, on small suites whose gaps are known."""
 
-from contextlib import closing
-
 import pytest
 
-from gpuvet import config
 from gpuvet.guest_runner.faults import FAULTS
-from gpuvet.selftest.hunt import Selftest, choose
-from gpuvet.suite import catalog
 
 ODD_TAIL = "upload-drops-odd-tail"
 ROUND_TRIP = """
@@ -23,21 +18,6 @@ def run(gpu, data):
 
 def round_trip(size=7, check="bool((back == 1).all())", expected=True):
     return ROUND_TRIP.format(size=size, check=check, expected=expected)
-
-
-@pytest.fixture
-def prove(project):
-    def run(faults, **programs):
-        for name, source in programs.items():
-            project.program(f"suite/{name}.py", source)
-        file, lines = config.Config(project.path / "gpuvet.toml"), []
-        cases = catalog.Catalog(file).select([str(project.path / "suite")], "standard")
-        with closing(Selftest("software", file.target("software"), 1, 1, project.path, lines.append)) as test:
-            proven = test.prove(cases, choose(faults), every_program=True)
-        assert lines[-1].startswith("PASS" if proven else "FAIL")
-        return proven, "\n".join(" ".join(line.split()) for line in lines)
-
-    return run
 
 
 def test_a_catch_names_its_case_and_what_cannot_fire_is_listed(prove):
