@@ -6,6 +6,7 @@ import hashlib
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,18 +35,25 @@ class Members(dict[str, Any]):
         return ", ".join([f"{name}={value}" for name, value in self.items()])
 
 
-class Struct:
-    """(names, readers, values) of a struct's members. Those that are zero are left out."""
+class Layout:
+    """The members of a struct that are not zero. The others are left out."""
 
-    __slots__ = ("parts",)
-    parts: tuple[Sequence[str], Sequence[Reader], Sequence[Any]]
+    def __init__(self, names: Sequence[str], readers: Sequence[Reader], shown: bytes) -> None:
+        self.shown, self.names = shown, list(compress(names, shown))
+        self.not_numbers = [(at, read) for at, read in enumerate(compress(readers, shown)) if read is not int]
+        self.template = f"{{{', '.join(f'{name}=%s' for name in self.names)}}}"
+
+
+class Struct:
+    __slots__ = ("layout", "values")
+    layout: Layout
+    values: tuple[Any, ...]
 
     def __str__(self) -> str:
-        shown = [f"{name}={read(value)}" for name, read, value in zip(*self.parts) if value]  # noqa: B905
-        return f"{{{', '.join(shown)}}}"
+        return self.layout.template % self.values
 
     def as_json(self) -> Members:
-        return Members({name: read(value) for name, read, value in zip(*self.parts, strict=True) if value})
+        return Members(zip(self.layout.names, self.values, strict=True))
 
 
 class Items(list[Any]):
@@ -164,12 +172,19 @@ class Readers:
         names, codes, readers = zip(*(part for member in kind.members for part in self._parts(*member)), strict=True)
         unpack = struct.Struct("<" + "".join(codes)).unpack_from
         points_further = {"attrs", "kernelParams"} & set(names)
+        layouts = Memo(functools.partial(Layout, names, readers))
+        last = [layouts[b""]]
 
         def read_struct(value: Any) -> Any:
             if not hasattr(value, "getPtr"):
                 return self._pointed_at(read_struct, value) if type(value) is list else self.any(value)
-            found = Struct()
-            found.parts = names, readers, (values := unpack(_MEMORY, value.getPtr()))
+            found, values, layout = Struct(), unpack(_MEMORY, value.getPtr()), last[0]
+            shown = [*filter(None, values)]
+            if shown != [*compress(values, layout.shown)]:  # most calls fill the members that the last one did
+                layout = last[0] = layouts[bytes(map(bool, values))]
+            for at, read in layout.not_numbers:
+                shown[at] = read(shown[at])
+            found.layout, found.values = layout, tuple(shown)
             if points_further:
                 return self._follow_pointers(kind, found.as_json(), dict(zip(names, values, strict=True)))
             return found

@@ -154,10 +154,8 @@ def pinned_table_fills_up(call: Call, size: int, *flags: Any) -> Reply | None:
 @fault("cuMemAllocAsync", needs="pools", silent=False, history=True)
 def pooled_frees_never_credited(call: Call, size: int, stream: Any) -> Reply | None:
     """Stream-ordered allocations are summed and their frees are not, so at the device's size they are refused."""
-    call.state["bytes"] = call.state.get("bytes", 0) + (
-        size if size < 64 * GIB else 0
-    )  # not one that is meant to be refused
     total = call.backend.cuDeviceTotalMem(call.backend.cuCtxGetDevice()[1] or 0)[1]
+    call.state["bytes"] = call.state.get("bytes", 0) + (size if size < total else 0)
     return call.refuse("OUT_OF_MEMORY", 1) if size < total < call.state["bytes"] else None
 
 
