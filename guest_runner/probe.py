@@ -10,6 +10,7 @@ import numpy as np
 from cuda import bindings
 from cuda.bindings import driver
 
+from gpuvet.guest_runner import vendor
 from gpuvet.guest_runner.device import Device
 from gpuvet.guest_runner.errors import NotSetUp, Wrong
 
@@ -32,6 +33,7 @@ def probe(device: Device, tell: Callable[..., None], attributes: list[str]) -> N
         tell(libcuda=_loaded_path(library), preload=os.environ.get("LD_PRELOAD", ""))
     tell(driver=device.cu.cuDriverGetVersion())
     handle = device.handle
+    tell(release=vendor.release() if device.which != "software" else "")  # a layer may load the driver only in cuInit
     name = device.cu.cuDeviceGetName(256, handle).partition(b"\0")[0].decode(errors="replace").strip()
     tell(gpu=name, devices=device.cu.cuDeviceGetCount(), memory=device.cu.cuDeviceTotalMem(handle))
 

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from cuda.bindings import driver
 
-from gpuvet.guest_runner import linux, probe, program
+from gpuvet.guest_runner import linux, probe, program, vendor
 from gpuvet.guest_runner.api.door import Door
 from gpuvet.guest_runner.api.entry import Driver
 from gpuvet.guest_runner.api.status import Status
@@ -27,6 +27,7 @@ from gpuvet.guest_runner.gpu import Gpu
 from gpuvet.guest_runner.kernels import Image
 from gpuvet.guest_runner.supervisor.ring import Ring
 from gpuvet.guest_runner.supervisor.wire import AWAITED, EVENT, TRACED
+from gpuvet.oracles import known_defects
 from gpuvet.oracles.data import Data
 
 _OUTCOMES = {Skip: "skip", Wrong: "wrong", CallFailed: "error", NotSetUp: "broken"}
@@ -48,6 +49,7 @@ class Worker:
         self._faulted = False
         self._seam: Any = None  # with --inject
         self._unfinished: Callable[[], None] | None = None  # closes a case whose process may outlive its failure
+        self._symptom: tuple[dict[str, Any], Gpu] | None = None  # the case's first of a known defect, and a spare Gpu
 
     def serve(self) -> NoReturn:
         for line in self._requests:
@@ -59,6 +61,8 @@ class Worker:
                 end = getattr(self, "_" + op)(**request) or {"outcome": "pass"}
             except Exception as error:
                 end = _explain(error)
+            if self._symptom:
+                end = self._after_symptom(end)
             if end["outcome"] not in ("pass", "skip") and (why := getattr(self._driver.backend, "explanation", "")):
                 end["details"].insert(0, why)
             linux.flush_output()
@@ -150,7 +154,10 @@ class Worker:
                     break
                 line, mismatch = expected.observe(value)
                 self._say(line)
-                if mismatch:
+                if mismatch and known_defects.showing(case, line):  # going on, so that it hides no later check
+                    spare = Gpu(self._device, gpu.image, self._say, None, False)
+                    self._symptom = self._symptom or (dataclasses.asdict(mismatch), spare)
+                elif mismatch:
                     blamed = {"call": value.call, "status": value} if isinstance(value, Status) else {}
                     return {"outcome": "wrong", **dataclasses.asdict(mismatch), **blamed}
             if next(values, _NOTHING) is not _NOTHING:
@@ -161,6 +168,19 @@ class Worker:
         if not spec.faults:
             gpu._close(spec.context)
         return None
+
+    def _after_symptom(self, end: dict[str, Any]) -> dict[str, Any]:
+        """Adds what the host needs to excuse it. Only now is it asked whose driver this is, so no other case pays."""
+        assert self._symptom
+        (mismatch, gpu), self._symptom = self._symptom, None
+        if end["outcome"] in ("pass", "skip"):
+            try:
+                self._device.enter()
+                end |= {"symptom": mismatch, "nvidia": vendor.is_nvidia(gpu)}
+                gpu._close(synchronise=True)
+            except Exception as error:
+                return _explain(error)
+        return end
 
     def _tidy(self) -> None:
         """Lifts the case's fault and frees what it can. The host tries the process before it relies on it again."""

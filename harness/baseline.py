@@ -83,7 +83,7 @@ def judge(outcome: Outcome, listed: str) -> Verdict:
 def always_fails(rounds: Iterable[Result]) -> bool:
     """Whether one case on one target failed so steadily that it is no flake."""
     ran = [result for result in rounds if result.outcome in ("pass", *DRIVER_FAULTS)]
-    return len(ran) >= _STEADY_ROUNDS and all(result.failed for result in ran)
+    return len(ran) >= _STEADY_ROUNDS and all(result.failed and not result.excused for result in ran)
 
 
 def listed(baseline: Baseline, key: Key) -> str:
@@ -92,7 +92,7 @@ def listed(baseline: Baseline, key: Key) -> str:
 
 def apply(baseline: Baseline, result: Result) -> None:
     result.baseline = listed(baseline, result.key)
-    result.verdict = judge(result.outcome, result.baseline)
+    result.verdict = judge(result.outcome, result.baseline or ("wrong" if result.excused else ""))
 
 
 def unknown(baseline: Baseline, cases: set[str], targets: set[str]) -> list[str]:
@@ -128,5 +128,6 @@ def _entry(rounds: Sequence[Result]) -> str:
     """What to list for one case on one target, or "" for nothing."""
     if always_fails(rounds):
         return Counter(result.outcome for result in rounds if result.failed).most_common(1)[0][0]
-    ways = {FLAKE if result.baseline == FLAKE else result.outcome if result.failed else "" for result in rounds}
+    # A known defect is left out: its entry would excuse any other wrong value too.
+    ways = {FLAKE if r.baseline == FLAKE else r.outcome if r.failed and not r.excused else "" for r in rounds}
     return ways.pop() if len(ways) == 1 else FLAKE

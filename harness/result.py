@@ -25,6 +25,7 @@ class Facts(Struct, omit_defaults=True):
     devices: int = 0
     memory: int = 0
     driver: int = 0
+    release: str = ""  # of NVIDIA's libcuda, where the process has it loaded
     libcuda: str = ""
     preload: str = ""
     attributes: dict[str, int] = {}
@@ -68,6 +69,14 @@ class Damage(Struct):
     close_up: str
 
 
+class KnownDefect(Struct):
+    """One of NVIDIA's, whose symptom was all that was wrong with a case."""
+
+    name: str
+    about: str
+    unlisted: str = ""  # the release and the GPU, if the list did not have them
+
+
 class Result(Struct, omit_defaults=True):
     key: Key
     outcome: Outcome
@@ -93,6 +102,8 @@ class Result(Struct, omit_defaults=True):
     fired: bool = False  # whether the injected fault took effect
     verdict: Verdict = "ok"
     baseline: str = ""  # what the baseline lists for the case
+    defects: list[KnownDefect] = []
+    excused: bool = False  # for those defects: the run was not strict
 
     @property
     def failed(self) -> bool:

@@ -8,6 +8,7 @@ from itertools import zip_longest
 FORMAT = 1
 HEADER = f"# gpuvet expectations, format {FORMAT}"
 MAX_LINES = 1_000_000
+DEFECT = "defect"  # how a case ends in a log if the run excused it as a known defect
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0e-\x1f\ufeff]")
 # What consoles and loggers put before a line. Any other prefix makes it noise, so quoted lines never count.
@@ -93,6 +94,11 @@ def read_expected(lines: Sequence[str]) -> list[Frame]:
     if not frames:
         raise Malformed("it has no RESULT line")
     return frames
+
+
+def check_name(line: str) -> str:
+    """The name and the labels on a RESULT line."""
+    return line.removeprefix("RESULT").partition(" bad=")[0].strip()
 
 
 def counts_wrong_values(line: str) -> bool:

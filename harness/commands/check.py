@@ -21,6 +21,7 @@ def run(log: Path, expected: Sequence[Path], say: Callable[[str], None]) -> int:
             unjudged.clear()
     if unjudged:
         say(f"not judged, having no expectation: {len(unjudged)} of the log's cases ({text.some(list(unjudged))})")
-    green = counts["pass"] and not counts["fail"]
-    say(f"{'PASS' if green else 'FAIL'}: {counts['pass']} pass, {counts['fail']} fail, {counts['skip']} skip")
+    known = f", {counts['known defect']} known defect" if counts["known defect"] else ""
+    green = (counts["pass"] or known) and not counts["fail"]
+    say(f"{'PASS' if green else 'FAIL'}: {counts['pass']} pass, {counts['fail']} fail, {counts['skip']} skip{known}")
     return 0 if green else 1

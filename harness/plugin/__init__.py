@@ -30,7 +30,7 @@ def _active(config: pytest.Config) -> bool:
 
 
 def _asked_for(config: pytest.Config) -> list[str]:
-    return [] if config.option.help else [name for name in OPTIONS if config.getoption(f"gpuvet_{name}")]
+    return [] if config.option.help else [name for name in OPTIONS if config.getoption(f"gpuvet_{name}", None)]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -22,6 +22,8 @@ def complete(xml: LogXML, summary: Summary, many_targets: bool, stopped_at_failu
             xml.add_global_property(f"{target} {name}" if many_targets else name, value)
     xml.add_global_property("seed", summary.seeds[0])
     xml.add_global_property("scope", junit.scope_property(summary))
+    if defects := junit.defect_property(summary):
+        xml.add_global_property("known defects", defects)
     for label in summary.labels:
         xml.add_global_property("label", label)
     xml.suite_name = " - ".join(["gpuvet", *summary.labels])

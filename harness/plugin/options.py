@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import pytest
 
@@ -18,6 +19,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "emit": ("DIR", "write expectations and run nothing"),
     "expected": ("DIR", "judge by emitted expectations, with their seed"),
     "baseline": ("FILE", "known failures; only news is red"),
+    "strict": (None, "the known defects of NVIDIA's driver are red too"),
     "require": ("FEATURE", "fail, not skip, if the target lacks it; may repeat"),
     "repeat": ("N", "run the cases N times, each round with the next seed"),
     "shard": ("I/N", "run the Ith of N stable parts"),
@@ -39,11 +41,19 @@ def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("gpuvet", "validating a CUDA driver")
     for name, (value, about) in OPTIONS.items():
         flag = "--" + name.replace("_", "-")
+        if name == "strict":  # pytest has the flag already
+            continue
         if value is None:
             group.addoption(flag, dest=f"gpuvet_{name}", action="store_true", default=None, help=about)
         else:
             action = "append" if name in _REPEATED else "store"
             group.addoption(flag, dest=f"gpuvet_{name}", action=action, metavar=value, help=about)
+
+
+def given_options(config: pytest.Config) -> dict[str, Any]:
+    """None for each that was not given."""
+    given = {name: config.getoption(f"gpuvet_{name}", None) for name in OPTIONS}
+    return given | {"strict": config.getoption("strict", None) or None}
 
 
 @contextmanager

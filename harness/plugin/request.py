@@ -14,7 +14,7 @@ from gpuvet import baseline, config, journal
 from gpuvet.errors import UserError
 from gpuvet.guest_runner.features import FEATURES
 from gpuvet.plugin import inputs, resume
-from gpuvet.plugin.options import OPTIONS
+from gpuvet.plugin.options import given_options
 from gpuvet.run.devices import Counts, resolve_targets
 from gpuvet.run.settings import Settings, choice, fresh_seed, level, parse_size
 from gpuvet.suite.cases import Case
@@ -31,7 +31,7 @@ _NOT_KEPT = ("out", "resume", "emit", "seed", "bisect")
 
 class Request:
     def __init__(self, pytest_config: pytest.Config) -> None:
-        given = {name: pytest_config.getoption(f"gpuvet_{name}") for name in OPTIONS}
+        given = given_options(pytest_config)
         given["paths"] = [_absolute(arg) for arg in pytest_config.option.file_or_dir]
         given = {name: value for name, value in given.items() if value not in (None, [])}
         given |= {name: str(Path(given[name]).expanduser().absolute()) for name in _PATHS if name in given}
@@ -121,6 +121,7 @@ def _settings(options: dict[str, Any], file: Path | None) -> Settings:
         inject=fault,
         trace_calls=bool(options.get("trace_calls")),
         keep_open=bool(options.get("keep_open")),
+        strict=bool(options.get("strict")),
         no_block=bool(options.get("no_block")),
         require=tuple(choice("require", name, FEATURES) for name in features),
         expected=Expectations.read(Path(options["expected"])) if "expected" in options else None,

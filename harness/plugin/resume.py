@@ -8,7 +8,8 @@ from gpuvet.errors import UserError
 from gpuvet.reports import text
 from gpuvet.result import Key
 
-_FIXED = ("target", "level", "inject", "expected", "baseline", "repeat", "shard", "canary", "keep_open", "paths")
+_SWITCHES = ("canary", "keep_open", "strict")
+_FIXED = ("target", "level", "inject", "expected", "baseline", "repeat", "shard", "paths", *_SWITCHES)
 _DECIDE_SKIPS = ("require", "memory", "config")
 _FREE = (*_DECIDE_SKIPS, "isolate", "timeout_scale", "trace_calls", "no_block")
 

@@ -46,6 +46,11 @@ def program_of(case: str) -> str:
     return folder + slash + name.partition(".")[0]
 
 
+def standing(result: Result) -> str:
+    """Its verdict, unless that is owed to the list of known defects and not to a baseline."""
+    return "excused" if result.excused and not result.baseline else result.verdict
+
+
 def urgency(result: Result) -> int:
     """Lower comes first: causes, then what followed from them, then the known."""
     if result.red:
@@ -68,11 +73,12 @@ def data(columns: dict[str, list[Result]]) -> dict[str, Any]:
         column, result = listed[index]
         target, case = printable(result.key.target), printable(result.key.case)
         command = _line(result.reproduce, 4000).replace(case, _CASE).replace(target, _TARGET)
+        alarm = "red" if result.red else "calm"
         rows[index] = [
             cases.add(case),
             column,
             result.key.round,
-            states.add(f"{result.outcome} {result.verdict} {'red' if result.red else 'calm'}"),
+            states.add(f"{result.outcome} {standing(result)} {alarm}{' defect' if result.defects else ''}"),
             headlines.add(_line(text.headline(result).removeprefix(result.outcome).lstrip(": "), width)),
             commands.add(command),
         ]

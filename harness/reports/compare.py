@@ -13,7 +13,7 @@ from gpuvet.result import PROBE, Facts
 
 _SHOWN = 40
 # The options that change cases or timings.
-_OPTIONS = ("level", "shard", "isolate", "keep_open", "canary", "trace_calls", "memory", "inject")
+_OPTIONS = ("level", "shard", "isolate", "keep_open", "canary", "trace_calls", "memory", "inject", "strict")
 
 
 class Row(NamedTuple):
@@ -33,7 +33,7 @@ class Side:
         self.metrics = metrics.pooled(results)
         self.outcomes: dict[str, Counter[str]] = {}
         for result in results:
-            self.outcomes.setdefault(result.key.case, Counter())[result.outcome] += 1
+            self.outcomes.setdefault(result.key.case, Counter())[text.outcome(result)] += 1
         self.probe = run.probes[target].outcome if target in run.probes else "unfinished"
         self.outcomes.pop(PROBE, None)
         self.versions = {"gpuvet": run.begin.version, **text.properties(self.facts)}
@@ -169,7 +169,7 @@ class Comparison:
     def lines(self) -> Iterator[str]:
         for side, summary in self.sides.items():
             yield f"{side}: {summary.runs[0].folder}, {summary.runs[0].begin.time}, {summary.verdict()}"
-            yield from (f"{side}: {line}" for line in summary.scope())
+            yield from (f"{side}: {line}" for line in (*summary.scope(), *summary.defects()))
         for pair in self.pairs:
             yield f"\n{pair.title}"
             if shared := pair.shared_versions():

@@ -48,6 +48,10 @@ def metric_properties(result: Result) -> Iterator[tuple[str, str]]:
         yield name[:80], f"{metric.value:g} {metric.unit[:20]}".strip()
 
 
+def defect_property(summary: Summary) -> str:
+    return "; ".join(summary.defects())
+
+
 def scope_property(summary: Summary) -> str:
     return "; ".join(line.removeprefix("scope: ") for line in summary.scope())
 
@@ -56,11 +60,11 @@ def render(summary: Summary) -> str:
     from junit_xml import TestCase, TestSuite, to_xml_report_string
 
     budget, suites = Budget(len(summary.results)), {}
-    scope = scope_property(summary)
+    scope, defects = scope_property(summary), defect_property(summary)
     for target in summary.targets:
         properties = dict(target_properties(target, summary.facts.get(target, Facts())))
         properties |= {"seed": ",".join(map(str, summary.seeds))} | {"label": "; ".join(summary.labels)}
-        properties["scope"] = scope
+        properties |= {"scope": scope, "known defects": defects}
         properties = {key: value for key, value in properties.items() if value}
         suites[target] = TestSuite(" - ".join([f"gpuvet {target}", *summary.labels]), [], properties=properties)
     for result in summary.results:

@@ -74,6 +74,7 @@ def _traits(run: Run, runs: Sequence[Run]) -> dict[str, object]:
     options = run.begin.options
     required = {name.strip().lower() for names in options.get("require", []) for name in names.split(",")}
     traits = {"suites": run.suite, "--require options": frozenset(required), "--inject options": options.get("inject")}
+    traits["--strict options"] = options.get("strict")
     # Journals of the first release have no scope, and only what all have can be compared.
     if run.scope and all(other.scope for other in runs if _cut(other) == _cut(run)):
         # Each job may build its own executables, and emit expectations with its own seed.

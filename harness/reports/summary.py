@@ -62,12 +62,22 @@ class Summary:
         for outcome in ("skip", "blocked", "unfinished"):
             reasons = Counter(result.summary for result in self.results if result.outcome == outcome)
             yield from _few([f"{count} {outcome}: {reason}" for reason, count in reasons.most_common()], 2 * _SHOWN)
+        yield from self.defects()
         flakes = [result for result in self.results if result.verdict == "flaky"]
         yield from (f"known flake {self.name(result)}: {result.outcome}" for result in flakes)
         for key, rounds in self.no_flakes.items():
             yield f"{text.name(key, len(self.targets) > 1)} is {text.no_flake(len(rounds))}"
         yield from _few(list(self._notes()))
         yield from self._rates()
+
+    def defects(self) -> Iterator[str]:
+        """A line for each known defect, and a further one for each release that it is not listed for."""
+        shown: dict[str, list[str]] = {}
+        for result in self.results:
+            for known in result.defects:
+                strict = "" if result.excused else ", not excused under --strict"
+                shown.setdefault(f"{text.defect(known)}{strict}: {known.about}", []).append(self.name(result))
+        return (f"{words}; in {text.some(names)}" for words, names in shown.items())
 
     def scope(self) -> list[str]:
         """What the verdict covers, and what it leaves out."""
@@ -85,7 +95,7 @@ class Summary:
         repeated = {key: results for key, results in _rounds(self.results).items() if len(results) > 1}
         steady = 0
         for key, results in repeated.items():
-            seeds = [str(result.seed) for result in results if result.failed]
+            seeds = [str(result.seed) for result in results if result.failed and not result.excused]
             steady += not seeds
             if seeds:
                 rate = f"{len(seeds)} of {len(results)} ({len(seeds) / len(results):.0%})"
@@ -99,9 +109,9 @@ def _counts_as_run(result: Result) -> bool:
 
 
 def tally(results: Sequence[Result]) -> str:
-    counts = Counter(result.outcome for result in results)
-    parts = [f"{counts[outcome]} {outcome}" for outcome in get_args(Outcome) if counts[outcome]]
-    verdicts = Counter(result.verdict for result in results)
+    counts = Counter(map(text.outcome, results))
+    parts = [f"{counts[outcome]} {outcome}" for outcome in (*get_args(Outcome), "known defect") if counts[outcome]]
+    verdicts = Counter(result.verdict for result in results if result.baseline or not result.excused)
     against = [
         f"{verdicts[verdict]} {verdict}" for verdict in ("known", "flaky", "changed", "fixed") if verdicts[verdict]
     ]

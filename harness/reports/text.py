@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuvet.journal import Run
-from gpuvet.result import Facts, Key, Result
+from gpuvet.result import Facts, Key, KnownDefect, Result
 
 SOFTWARE = "SOFTWARE DEVICE: no GPU driver was validated"
 _LOG_CHARACTERS = 6000
@@ -16,13 +16,24 @@ def name(key: Key, many_targets: bool) -> str:
 
 def headline(result: Result) -> str:
     line = f"{result.outcome}: {result.summary}" if result.summary else result.outcome
+    if result.defects:  # first, since reports cut a long line
+        line = f"{', '.join(map(defect, result.defects))}: {line}"
     against = {
         "changed": f" (the baseline lists it as {result.baseline})",
         "fixed": f" (the baseline lists it as {result.baseline}: take it out)",
-        "known": " (known)",
+        "known": " (known)" if result.baseline else "",
         "flaky": " (a known flake)",
     }
     return line + against.get(result.verdict, "")
+
+
+def defect(known: KnownDefect) -> str:
+    return f"known defect {known.name}" + (f" (not yet listed for {known.unlisted})" if known.unlisted else "")
+
+
+def outcome(result: Result) -> str:
+    """The word that a case is counted under."""
+    return "known defect" if result.defects else result.outcome
 
 
 def no_flake(rounds: int) -> str:
@@ -59,6 +70,7 @@ def properties(facts: Facts) -> dict[str, str]:
         "arch": f"sm_{facts.capability}" if facts.attributes else "",
         "memory": f"{facts.memory / 2**30:.1f} GiB" if facts.memory else "",
         "driver": f"CUDA {facts.cuda}" if facts.driver and not facts.software else "",
+        "release": facts.release,
         "libcuda": facts.libcuda,
         "LD_PRELOAD": facts.preload,
         "compiler": f"NVRTC {facts.nvrtc} ({facts.code})" if facts.nvrtc else "",
@@ -80,7 +92,7 @@ def driver(facts: Facts) -> str:
 def describe(target: str, facts: Facts) -> list[str]:
     known = properties(facts)
     device = ", ".join(known[key] for key in ("gpu", "arch", "memory") if key in known)
-    rows = [("driver", "libcuda", "LD_PRELOAD"), ("compiler", "kernel log")]
+    rows = [("driver", "release", "libcuda", "LD_PRELOAD"), ("compiler", "kernel log")]
     lines = ["  " + ", ".join(f"{key}: {known[key]}" for key in row if key in known) for row in rows]
     return [f"target {target}: {device or 'no device found'}", *filter(str.strip, lines)]
 

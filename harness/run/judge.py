@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from gpuvet.guest_runner.supervisor.wire import CANNOT_START
-from gpuvet.oracles.transcript import first_difference
+from gpuvet.oracles.transcript import check_name, first_difference
 from gpuvet.result import Outcome
 from gpuvet.targets.process import Process
 
@@ -35,8 +35,9 @@ def stopped(process: Process, hung: str | None) -> Judgement | None:
     return None
 
 
-def worker(process: Process, hung: str | None, expected: list[str]) -> Judgement:
-    lines, end = process.said.lines, process.said.end
+def worker(process: Process, hung: str | None, expected: list[str], lines: list[str] | None = None) -> Judgement:
+    """`lines` are judged in place of those that the process printed."""
+    lines, end = process.said.lines if lines is None else lines, process.said.end
     if not end or process.said.flooded:
         judgement = stopped(process, hung)
         assert judgement
@@ -76,16 +77,12 @@ def native(process: Process, hung: str | None, expected: list[str] | None, skip_
 def first_check_not_passed(expected: list[str], received: list[str]) -> str:
     """The name and the labels of its RESULT line."""
     missed = (line for at, line in enumerate(expected) if received[at : at + 1] != [line])
-    return _check(next(missed, ""))
-
-
-def _check(line: str) -> str:
-    return line.removeprefix("RESULT").partition(" bad=")[0].strip()
+    return check_name(next(missed, ""))
 
 
 def _counted_wrong(process: Process) -> Judgement | None:
     line = process.said.bad_count
-    return Judgement("wrong", f"the program counted wrong values: {line}", check=_check(line)) if line else None
+    return Judgement("wrong", f"the program counted wrong values: {line}", check=check_name(line)) if line else None
 
 
 def _exited(process: Process, expected: list[str] | None, skip_code: int) -> Judgement:

@@ -16,6 +16,7 @@ from gpuvet.guest_runner.api import trace
 from gpuvet.result import DRIVER_FAULTS, PROBE, Damage, Facts, Key, Result, printable
 from gpuvet.run import evidence, faulty_library, judge, native, printf_log
 from gpuvet.run.collectors import Followed
+from gpuvet.run.defects import Symptoms
 from gpuvet.run.judge import Judgement
 from gpuvet.run.recovery import Recovery
 from gpuvet.run.session import Session
@@ -47,6 +48,7 @@ class Runner:
         self.reached: list[str] = []  # in a survey, the faults that would have fired in the last case
         self.processes = 0
         self._process: Process | None = None
+        self._symptoms: Symptoms | None = None  # of known defects, in the case under way
         self._probed: Result | None = None
         self._given_up = ""
         self._folder = folder
@@ -216,7 +218,8 @@ class Runner:
         hung = machine.watch(process, case.spec.timeout, until_exit=False)
         if case.spec.faults:
             self.session.kernel_log.faulted_pids.add(process.pid)
-        judgement = judge.worker(process, hung, expected)
+        self._symptoms = symptoms = Symptoms(case.id, expected, process.said)
+        judgement = symptoms.unexcused(judge.worker(process, hung, expected, symptoms.lines))
         unprinted = (process.said.end or {}).get("unprinted")
         return printf_log.judge(judgement, unprinted, server) if unprinted else judgement
 
@@ -252,5 +255,8 @@ class Runner:
         spare = spare and result.outcome in ("wrong", "error") and not session.needs_health_check
         if self._process and ((result.failed and not spare) or self._process.finishing):
             self._process = None
+        if self._symptoms:
+            self._symptoms.settle(result, session.facts, self.settings.strict)
+            self._symptoms = None
         result.seconds, result.processes = round(time.monotonic() - start, 4), self.processes - processes
         return printable(result)

@@ -26,6 +26,7 @@ class Settings:
     trace_calls: bool = False
     no_block: bool = False
     keep_open: bool = False
+    strict: bool = False
     require: tuple[str, ...] = ()
     expected: Expectations | None = None
     config: Path | None = None
@@ -43,7 +44,8 @@ class Settings:
             "timeout-scale": f"{self.timeout_scale:g}" if self.timeout_scale != 1 else None,
         }
         words = [f"--{name}={value}" for name, value in valued.items() if value is not None]
-        words += [flag for flag, given in (("--canary", self.canary), ("--keep-open", self.keep_open)) if given]
+        switches = {"--canary": self.canary, "--keep-open": self.keep_open, "--strict": self.strict}
+        words += [flag for flag, given in switches.items() if given]
         words += [f"--require={name}" for name in self.require]
         if case and not case.program.path.is_relative_to(BUILT_IN) and not case.id.startswith("executables/"):
             words.append(str(case.program.path))

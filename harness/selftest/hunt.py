@@ -103,7 +103,7 @@ class Selftest:
             return self._verdict(False, "bring-up failed with no fault injected")
         processes += self._clean_run([case for case in cases if case not in ladder])
         outcomes = _outcomes(processes)
-        alarms = outcomes.total() - outcomes["pass"] - outcomes["skip"]
+        alarms = outcomes.total() - outcomes["pass"] - outcomes["skip"] - outcomes["known defect"]
         self._say(f"clean run: {outcomes['pass']} pass, {outcomes['skip']} skip, {alarms} alarms")
         # A case that fails by itself proves nothing by failing again.
         processes = [[visit for visit in process if not visit.result.failed] for process in processes]
@@ -135,7 +135,7 @@ class Selftest:
         processes = [process for found in self._trials.each(self._trials.survey, programs) for process in found]
         for case, result, _ in itertools.chain(*processes):
             if result.failed:
-                self._say(f"ALARM           {case.id} {text.headline(result)}")
+                self._say(f"{'not used' if result.defects else 'ALARM':16}{case.id} {text.headline(result)}")
         return processes
 
     def _hunt_faults(self, faults: list[Fault], processes: list[Process], summary: list[str]) -> list[Hunt]:
@@ -219,4 +219,4 @@ class Selftest:
 
 
 def _outcomes(processes: list[Process]) -> Counter[str]:
-    return Counter(visit.result.outcome for process in processes for visit in process)
+    return Counter(text.outcome(visit.result) for process in processes for visit in process)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuvet.errors import Broken, UserError
 from gpuvet.files import read_text, write_text
-from gpuvet.oracles import transcript
+from gpuvet.oracles import known_defects, transcript
 from gpuvet.oracles.transcript import Frame, Malformed
 from gpuvet.suite import first_release, manifest
 from gpuvet.suite.cases import Case, NativeCase, PythonCase
@@ -127,7 +127,7 @@ def read_log(path: Path) -> list[Frame]:
 
 
 def check(log: list[Frame], expected: Expectations) -> Iterator[tuple[str, str, list[str]]]:
-    """(id, "pass", "skip" or "fail", the reasons) for each expected case, each time that the log has it."""
+    """(id, "pass", "skip", "known defect" or "fail", why) for each expected case, each time that the log has it."""
     wanted = expected.frames
     if not any(frame.id for frame in log) or not any(frame.id for frame in wanted.values()):
         # With no frames on one side there is one case, made of all the lines.
@@ -153,8 +153,13 @@ def _check_one(expected: Frame, logged: Frame) -> tuple[str, list[str]]:
         return "fail", [f"the log has seed {logged.seed}, and the expectation is for seed {expected.seed}"]
     skipped = logged.status == "skip"
     lines = expected.lines[: len(logged.lines)] if skipped else expected.lines
-    if difference := transcript.first_difference(lines, logged.lines):
+    received, defects = list(logged.lines), []
+    if logged.status == transcript.DEFECT:  # the run saw whose driver it was, which a log cannot show
+        received, defects = known_defects.set_aside(logged.id, lines, received)
+    if difference := transcript.first_difference(lines, received):
         return "fail", [difference[0], *difference[1]]
+    if defects:
+        return "known defect", [f"{defect.name}: {defect.about}" for defect in defects]
     if logged.status not in ("pass", "skip"):
         return "fail", [f"the case ended as {logged.status}" if logged.status else "the case has no END line"]
     return logged.status, []

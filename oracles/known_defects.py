@@ -1,0 +1,41 @@
+"""The known defects of NVIDIA's driver. docs/known-defects.md gives their reproducers, and says how to add one."""
+
+from typing import NamedTuple
+
+from gpuvet.oracles.transcript import check_name
+
+
+class Defect(NamedTuple):
+    name: str
+    about: str
+    case: str  # its minimal case: an id, or a check's id for all its cases. The inputs must not depend on the seed
+    symptoms: list[str]  # the wrong lines, whole, as the failure shows them after `received:`
+    drivers: list[str]  # seen on these; any other is excused too, and reports say that it is not listed
+    gpus: list[str]
+
+
+DEFECTS = [
+    Defect(
+        "neg-max",
+        "the compiler drops the negation in max(max(v, -v), w)",
+        "defects/compiler[chain=neg_max]",
+        ["RESULT r v=-13 w=6 bad=1 value=6"],
+        drivers=["580.178"],
+        gpus=["H100", "H200"],
+    ),
+]
+
+
+def showing(case: str, line: str) -> Defect | None:
+    """The defect of which this very line, from this case, is a symptom."""
+    names = (case, case.partition("[")[0])
+    return next((defect for defect in DEFECTS if defect.case in names and line in defect.symptoms), None)
+
+
+def set_aside(case: str, expected: list[str], received: list[str]) -> tuple[list[str], list[Defect]]:
+    """The received lines with the right one in place of each symptom that stands where it was due, and the defects."""
+    lines, defects = list(received), {}
+    for at, (want, got) in enumerate(zip(expected, received, strict=False)):
+        if want != got and check_name(want) == check_name(got) and (defect := showing(case, got)):
+            lines[at], defects[defect.name] = want, defect
+    return lines, list(defects.values())
