@@ -11,8 +11,21 @@ if TYPE_CHECKING:
     from gpuvet.guest_runner.program import program
     from gpuvet.oracles.data import Data
     from gpuvet.oracles.results import Expected
+    from gpuvet.oracles.within import Within
 
-__all__ = ["Buffer", "CallFailed", "Data", "Expected", "Gpu", "Kernel", "Skip", "Wrong", "poisoned", "program"]
+__all__ = [
+    "Buffer",
+    "CallFailed",
+    "Data",
+    "Expected",
+    "Gpu",
+    "Kernel",
+    "Skip",
+    "Within",
+    "Wrong",
+    "poisoned",
+    "program",
+]
 
 _HOMES = {
     "Buffer": "guest_runner.buffers",
@@ -22,6 +35,7 @@ _HOMES = {
     "Gpu": "guest_runner.gpu",
     "Kernel": "guest_runner.kernels",
     "Skip": "guest_runner.errors",
+    "Within": "oracles.within",
     "Wrong": "guest_runner.errors",
     "poisoned": "guest_runner.buffers",
     "program": "guest_runner.program",

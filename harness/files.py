@@ -12,8 +12,10 @@ import platformdirs
 
 from gpuvet.errors import UserError
 
+MAX_TEXT = 64 << 20
 
-def read_text(path: Path, limit: int = 64 << 20) -> str:
+
+def read_text(path: Path, limit: int = MAX_TEXT) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(limit + 1)

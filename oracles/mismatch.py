@@ -51,18 +51,23 @@ def compare_arrays(name: str, expected: Array, actual: Array) -> Mismatch | None
     want, copy = as_bytes(expected), bytearray(as_bytes(actual).data)
     if copy == want.data:  # by memcmp
         return None
-    want, got = want.reshape(-1, expected.itemsize), np.frombuffer(copy, np.uint8).reshape(-1, expected.itemsize)
-    wrong = np.any(want != got, axis=1)
+    wrong = np.any((want != np.frombuffer(copy, np.uint8)).reshape(-1, expected.itemsize), axis=1)
+    return describe(name, expected, np.frombuffer(copy, actual.dtype), wrong)
+
+
+def describe(name: str, expected: Array, actual: Array, wrong: Array) -> Mismatch:
+    """`wrong` is flat, with a flag for each element. The arrays may differ in type."""
+    want, got = (as_bytes(array).reshape(-1, array.itemsize) for array in (expected, actual))
     where = np.flatnonzero(wrong)
     first, last = int(where[0]), int(where[-1])
 
     details = []
     for index in where[:SHOWN]:
         place = ", ".join(str(i) for i in np.unravel_index(index, expected.shape))
-        shown = [_element(row[index], expected) for row in (want, got)]
+        shown = _element(want[index], expected), _element(got[index], actual)
         details.append(f"[{place}] expected {shown[0]}, actual {shown[1]}")
     if where.size > SHOWN:
-        details.append(f"the wrong elements lie in bytes {first * want.shape[1]} to {(last + 1) * want.shape[1] - 1}")
+        details.append(f"the wrong elements lie in bytes {first * got.shape[1]} to {(last + 1) * got.shape[1] - 1}")
     for byte, meaning in _FILLS.items():
         if filled := int(np.all(got[where] == byte, axis=1).sum()):
             details.append(f"{filled} of the {where.size} {meaning}")
@@ -70,7 +75,7 @@ def compare_arrays(name: str, expected: Array, actual: Array) -> Mismatch | None
     slices = min(BINS, expected.size)
     bins = np.bincount(where * slices // expected.size, minlength=slices).tolist()
     close_up = "".join("x" if mark else "." for mark in wrong[first : first + BINS])
-    damage = Damage(expected.size, expected.itemsize, first, last, bins, close_up)
+    damage = Damage(expected.size, actual.itemsize, first, last, bins, close_up)
     return Mismatch(where.size, f"{name}: {where.size} of {expected.size} elements differ", details, damage)
 
 

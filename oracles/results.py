@@ -8,23 +8,29 @@ import numpy as np
 
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.mismatch import Mismatch, as_bytes, compare_arrays
+from gpuvet.oracles.within import Within
 
 
 class Expected:
-    """One value that a sound device gives: an array, bytes, a string, a number, or a set of allowed strings."""
+    """One value that a sound device gives: an array, bytes, a string, a number, a set of them, or a Within."""
 
     def __init__(self, name: str, value: Any, /, **fields: object) -> None:
         if reserved := {"bad", "digest", "value"} & fields.keys():
             raise ValueError(f"a RESULT line already has the field {min(reserved)}=")
         self.name = name
-        self.value = _plain(value)
+        self.value: Any = value if isinstance(value, Within) else _plain(value)
         self.fields = fields
 
     def line(self) -> str:
+        """For a Within, the lines of its values follow."""
+        if isinstance(self.value, Within):
+            return self.value.expected(self._check())
         return self._line(self.value, bad=0)
 
     def observe(self, actual: Any) -> tuple[str, Mismatch | None]:
         """The line for what a program really got, and how that differs from the expected value."""
+        if isinstance(self.value, Within):  # the host judges, since this side's numpy may round differently
+            return self.value.observed(self._check(), actual), None
         actual = _plain(actual)
         if isinstance(actual, np.ndarray) != isinstance(self.value, np.ndarray):
             raise TypeError(f"{self.name}: of the oracle's value and the program's, only one is an array")
@@ -37,10 +43,12 @@ class Expected:
         wanted = " or ".join(sorted(map(str, allowed)))
         return self._line(actual, bad=1), Mismatch(1, f"{self.name}: expected {wanted}, got {actual}")
 
+    def _check(self) -> str:
+        return " ".join([_word(self.name), *(f"{key}={_word(field)}" for key, field in self.fields.items())])
+
     def _line(self, value: Any, bad: int) -> str:
-        fields = [f"{key}={_word(field)}" for key, field in self.fields.items()]
         last = f"digest={digest(value)}" if isinstance(value, np.ndarray) else f"value={_word(value)}"
-        return " ".join(["RESULT", _word(self.name), *fields, f"bad={bad}", last])
+        return f"RESULT {self._check()} bad={bad} {last}"
 
 
 def digest(array: Array) -> str:

@@ -1,22 +1,28 @@
-"""The text that a run prints and an expectation file holds: CASE, RESULT, METRIC and END lines."""
+"""The text that a run prints and an expectation file holds: CASE, RESULT, VALUES, METRIC and END lines."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-FORMAT = 1
-HEADER = f"# gpuvet expectations, format {FORMAT}"
+FORMAT = 2  # which added VALUES lines. A file with none is written as format 1
+VALUES = "VALUES "
+# How a RESULT line ends if VALUES lines follow it. Only an expected one has bounds.
+ARRAY = re.compile(
+    r"(?: within=(?P<bounds>\w+:\S+))? "
+    r"(?P<header>values=(?P<type>float(?:16|32|64))\[(?P<shape>\d{1,12}(?:x\d{1,12})*)\])$"
+)
 MAX_LINES = 1_000_000
 DEFECT = "defect"  # how a case ends in a log if the run excused it as a known defect
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0e-\x1f\ufeff]")
 # What consoles and loggers put before a line. Any other prefix makes it noise, so quoted lines never count.
 _STAMP = r"\[[^\]]{0,40}\]|\d[\d:.,TZ+-]{5,40}|(?:\w{3} +\d+ [\d:.]+ )?(?:[\w.-]{1,64} )?[\w.-]{1,40}\[\d+\]:"
-_MARKED = re.compile(rf"\s*(?:(?:{_STAMP})\s*){{0,4}}((?:RESULT|METRIC|CASE|END)(?:\s.*)?)")
+_MARKED = re.compile(rf"\s*(?:(?:{_STAMP})\s*){{0,4}}((?:RESULT|VALUES|METRIC|CASE|END)(?:\s.*)?)")
 _RESULT = re.compile(r"RESULT [^\s=]+( [^\s=]+=\S*)*")
 _CASE = re.compile(r"CASE (\S+) seed=(\d{1,20})")
 _END = re.compile(r"END (\S+) (\w+)")
+_TOLERANCE_LABEL = re.compile(r".* (rtol|atol|ulps)=\S* (?:.* )?bad=0 (?:digest|value)=\S*")
 _VERSION = re.compile(r"# gpuvet expectations, format (\d+)", re.IGNORECASE)
 
 
@@ -37,6 +43,11 @@ class Frame:
         return "\n".join([f"CASE {self.id} seed={self.seed}", *self.lines, f"END {self.id} {self.status}", ""])
 
 
+def file_text(frames: Sequence[Frame]) -> str:
+    version = FORMAT if any(line.startswith(VALUES) for frame in frames for line in frame.lines) else 1
+    return "\n".join([f"# gpuvet expectations, format {version}", *(frame.text() for frame in frames)])
+
+
 def marked(raw: str) -> str | None:
     """The line in its plain form if it is one of ours, or None if it is other output."""
     found = _MARKED.fullmatch(_ESCAPES.sub("", raw).rstrip())
@@ -49,27 +60,33 @@ def read_log(lines: Iterable[str]) -> list[Frame]:
     frames = []
     for count, line in enumerate(filter(None, map(marked, lines))):
         if count >= MAX_LINES:
-            raise Malformed(f"more than {MAX_LINES} RESULT, METRIC, CASE and END lines")
+            raise Malformed(f"more than {MAX_LINES} RESULT, VALUES, METRIC, CASE and END lines")
         if start := _CASE.fullmatch(line):
             current = Frame(start[1], int(start[2]))
             frames.append(current)
         elif (end := _END.fullmatch(line)) and end[1] == current.id:
             current.status, current = end[2].lower(), loose
-        elif line.startswith("RESULT"):
+        elif line.startswith("RESULT") or (current.lines and _continues(current.lines[-1], line)):
             current.lines.append(line)
     return [*frames, loose] if loose.lines else frames
 
 
+def _continues(before: str, line: str) -> bool:
+    """Anywhere else, a line that starts with VALUES is some other program's."""
+    return line.startswith(VALUES) and bool(before.startswith(VALUES) or ARRAY.search(before))
+
+
 def read_expected(lines: Sequence[str]) -> list[Frame]:
     """Like read_log, but every line must be in order: a slip here could turn a fault into a pass."""
-    opened, seen = None, set()
+    opened, seen, before = None, set(), ""
     for number, raw in enumerate(lines, 1):
         text = raw.strip()
         if (version := _VERSION.fullmatch(text)) and int(version[1]) > FORMAT:
             raise Malformed(f"line {number}: format {version[1]} needs a newer gpuvet; this one reads {FORMAT}")
         line = marked(raw) or ""
-        if not text or text.startswith("#") or line.startswith("METRIC"):
+        if not text or text.startswith("#") or line.startswith("METRIC") or _continues(before, line):
             continue
+        before = line
         if (start := _CASE.fullmatch(line)) and opened is None:
             if start[1] in seen:
                 raise Malformed(f"line {number}: {start[1]} is listed twice")
@@ -98,7 +115,7 @@ def read_expected(lines: Sequence[str]) -> list[Frame]:
 
 def check_name(line: str) -> str:
     """The name and the labels on a RESULT line."""
-    return line.removeprefix("RESULT").partition(" bad=")[0].strip()
+    return ARRAY.sub("", line).removeprefix("RESULT").partition(" bad=")[0].strip()
 
 
 def counts_wrong_values(line: str) -> bool:
@@ -120,5 +137,9 @@ def first_difference(expected: Sequence[str], received: Sequence[str]) -> tuple[
         else:
             kind = "is cut short" if want.startswith(got) else "differs"
         shown = [f"expected: {want or '(no more lines)'}", f"received: {got or '(no more lines)'}"]
+        if kind == "differs" and (label := _TOLERANCE_LABEL.fullmatch(want)):
+            shown.append(
+                f"{label[1]}= only labels this exact check: write Expected(name, Within(value, {label[1]}=...))"
+            )
         return f"RESULT line {index + 1} {kind}", shown
     return None

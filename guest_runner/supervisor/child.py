@@ -9,10 +9,11 @@ from contextlib import suppress
 from . import ring, wire
 from .bad_counts import BadCounts
 
-_WANTED = re.compile(f"RESULT|METRIC|{wire.EVENT}|{wire.TRACED}|{wire.AWAITED}".encode())
+_WANTED = re.compile(f"(?m)RESULT|METRIC|^VALUES \\S+$|{wire.EVENT}|{wire.TRACED}|{wire.AWAITED}".encode())
 _TRACE = (wire.TRACED.encode(), wire.AWAITED.encode())  # the host keeps none of these in memory, and paces them
 _MAX_LINE = 1 << 20
 _MAX_FORWARDED = 2 << 20  # of RESULT, METRIC and event lines in one case
+_VALUES_DISCOUNT = 32  # so that a case may send 64 MiB of VALUES lines
 _PIPE_READS = 17  # enough to empty a full pipe, and an end for a process that never stops writing
 
 
@@ -122,6 +123,7 @@ class Child:
         for line in whole.splitlines(keepends=True):
             if _WANTED.search(line) and self._forwarded <= _MAX_FORWARDED:
                 self._lines.append(line.rstrip(b"\n").decode("latin-1") + "\n")
-                self._forwarded += 0 if line.startswith(_TRACE) else len(line)
+                cost = 1 + len(line) // _VALUES_DISCOUNT if line.startswith(b"VALUES ") else len(line)
+                self._forwarded += 0 if line.startswith(_TRACE) else cost
             else:
                 self._output.add(line)

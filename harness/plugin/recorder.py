@@ -10,7 +10,7 @@ from _pytest.junitxml import xml_key
 
 from gpuvet import baseline, journal
 from gpuvet.files import write_text
-from gpuvet.oracles.transcript import DEFECT, Frame
+from gpuvet.oracles.transcript import DEFECT, VALUES, Frame
 from gpuvet.plugin import junit_file
 from gpuvet.plugin.request import LAST_SEED, Request
 from gpuvet.plugin.suite import Suite, fill_report, key_of
@@ -134,14 +134,15 @@ class Recorder:
         return ("blocked", "B", "BLOCKED") if getattr(report, "blocked", False) else None
 
     def _record(self, event: journal.Event) -> None:
+        if isinstance(event, journal.Finished):  # only the target's log keeps the values
+            lines = event.result.lines
+            event.result.lines = [line for line in lines if not line.startswith(VALUES)]
         self._journal.write(event)
         if isinstance(event, journal.Probed) and event.result.failed:
             self._unreported.append(event.result)
         if isinstance(event, journal.Finished) and event.result.outcome != "blocked":
             result = event.result
-            frame = Frame(
-                result.key.case, result.seed, result.lines, DEFECT if result.excused else result.outcome
-            ).text()
+            frame = Frame(result.key.case, result.seed, lines, DEFECT if result.excused else result.outcome).text()
             write_text(Path(f"{journal.target_folder(self._run.folder, result.key.target)}.log"), frame, mode="a")
             if self._config.getoption("capture") == "no":
                 print(f"\n{frame}{result.logs.get('output', '')}")

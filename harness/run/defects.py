@@ -20,10 +20,10 @@ from gpuvet.targets.process import Said
 class Symptoms:
     """The lines of one case that are listed symptoms. In `lines`, the right ones stand in their place."""
 
-    def __init__(self, case: str, expected: list[str], said: Said) -> None:
+    def __init__(self, case: str, expected: list[str], received: list[str], said: Said) -> None:
         self._end: dict[str, Any] = said.end or {}
-        self.lines, self._defects = set_aside(case, expected, said.lines)
-        self._pairs = [(want, got) for want, got in zip(self.lines, said.lines, strict=True) if want != got]
+        self.lines, self._defects = set_aside(case, expected, received)
+        self._pairs = [(want, got) for want, got in zip(self.lines, received, strict=True) if want != got]
         if any(said.bad_count == got for _, got in self._pairs):
             said.bad_count = ""
 

@@ -1,12 +1,14 @@
 """From what a process said and how it ended to an outcome."""
 
+import dataclasses
 import re
 from typing import NamedTuple
 
 from gpuvet.guest_runner.supervisor.wire import CANNOT_START
+from gpuvet.oracles import within
 from gpuvet.oracles.transcript import check_name, first_difference
 from gpuvet.result import Outcome
-from gpuvet.targets.process import Process
+from gpuvet.targets.process import Process, Said
 
 _NOT_STARTED = re.compile(
     rf"{CANNOT_START}.*|.*error while loading shared libraries.*|.*version `(GLIBC|GLIBCXX|CXXABI)_.*not found.*"
@@ -33,6 +35,16 @@ def stopped(process: Process, hung: str | None) -> Judgement | None:
     if process.status is not None and (process.status < 0 or (process.worker and not process.said.end)):
         return Judgement("crash", f"the process {process.how_it_ended()}{f' in {call}' if call else ''}", call=call)
     return None
+
+
+def values(said: Said, expected: list[str]) -> tuple[list[str], list[str]]:
+    """Judges the arrays that travelled, and gives both sides' lines. A wrong one becomes how the case ended."""
+    expected, lines, mismatch = within.judge(expected, said.lines)
+    if mismatch and (end := said.end):
+        if end["outcome"] not in ("pass", "skip"):
+            mismatch.details.append(f"the case went on, and ended as {end['outcome']}: {end['summary']}")
+        said.end = {"outcome": "wrong", "reached": end.get("reached", []), **dataclasses.asdict(mismatch)}
+    return expected, lines
 
 
 def worker(process: Process, hung: str | None, expected: list[str], lines: list[str] | None = None) -> Judgement:

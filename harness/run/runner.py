@@ -218,7 +218,8 @@ class Runner:
         hung = machine.watch(process, case.spec.timeout, until_exit=False)
         if case.spec.faults:
             self.session.kernel_log.faulted_pids.add(process.pid)
-        self._symptoms = symptoms = Symptoms(case.id, expected, process.said)
+        expected, lines = judge.values(process.said, expected)
+        self._symptoms = symptoms = Symptoms(case.id, expected, lines, process.said)
         judgement = symptoms.unexcused(judge.worker(process, hung, expected, symptoms.lines))
         unprinted = (process.said.end or {}).get("unprinted")
         return printf_log.judge(judgement, unprinted, server) if unprinted else judgement

@@ -10,6 +10,7 @@ from gpuvet import config
 from gpuvet.errors import Broken
 from gpuvet.guest_runner.program import RUNGS, Params, Spec
 from gpuvet.oracles.data import Data
+from gpuvet.oracles.within import MAX_ELEMENTS, Within
 
 
 @dataclass(eq=False)
@@ -60,7 +61,12 @@ class PythonCase:
 
     def expected(self, seed: int) -> list[str]:
         try:
-            lines = [expected.line() for expected in self.spec.oracle(Data(seed, self.id), **self.params)]
+            lines, elements = [], 0
+            for expected in self.spec.oracle(Data(seed, self.id), **self.params):
+                lines += expected.line().split("\n")
+                elements += expected.value.reference.size if isinstance(expected.value, Within) else 0
+                if elements > MAX_ELEMENTS:
+                    raise Broken(f"Within judges at most {MAX_ELEMENTS} elements in one case: check a sample of them")
         except Broken:
             raise
         except Exception as error:

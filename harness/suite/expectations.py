@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuvet.errors import Broken, UserError
-from gpuvet.files import read_text, write_text
-from gpuvet.oracles import known_defects, transcript
+from gpuvet.files import MAX_TEXT, read_text, write_text
+from gpuvet.oracles import known_defects, transcript, within
 from gpuvet.oracles.transcript import Frame, Malformed
 from gpuvet.suite import first_release, manifest
 from gpuvet.suite.cases import Case, NativeCase, PythonCase
@@ -19,9 +19,15 @@ _MAX_LINE = 1 << 16
 
 def read_file(path: Path) -> list[Frame]:
     try:
-        return transcript.read_expected(read_text(path).split("\n"))
+        frames = transcript.read_expected(read_text(path).split("\n"))
     except Malformed as error:
         raise UserError(f"{path}: {error}") from None
+    for line, values in (record for frame in frames for record in within.references(frame.lines)):
+        try:
+            within.read(line, values)
+        except ValueError as error:
+            raise UserError(f"{path}: {line[:200]}: {error}") from None
+    return frames
 
 
 @dataclass
@@ -110,9 +116,11 @@ def emit(cases: Sequence[Case], seed: int, folder: Path, catalog: Catalog) -> It
                 raise UserError(f"{case.id}: {error}") from None
             except SystemExit:
                 raise UserError(f"{case.id}: the oracle raised SystemExit") from None
-            frames += [Frame(case.id, seed, lines, "pass").text()] if lines else []
+            frames += [Frame(case.id, seed, lines, "pass")] if lines else []
         if frames:
-            write_text(folder / f"{program}{SUFFIX}", "\n".join([transcript.HEADER, *frames]))
+            if len(text := transcript.file_text(frames)) > MAX_TEXT:
+                raise UserError(f"{program}: its file would pass the limit of {MAX_TEXT >> 20} MiB; split the program")
+            write_text(folder / f"{program}{SUFFIX}", text)
         yield f"wrote {folder / program}{SUFFIX}" if frames else f"skipped {program}: it is judged by its exit status"
 
 
@@ -152,12 +160,12 @@ def _check_one(expected: Frame, logged: Frame) -> tuple[str, list[str]]:
     if expected.seed != logged.seed:
         return "fail", [f"the log has seed {logged.seed}, and the expectation is for seed {expected.seed}"]
     skipped = logged.status == "skip"
-    lines = expected.lines[: len(logged.lines)] if skipped else expected.lines
-    received, defects = list(logged.lines), []
+    lines, received, mismatch = within.judge(expected.lines, logged.lines)
+    lines, defects = lines[: len(received)] if skipped else lines, list[known_defects.Defect]()
     if logged.status == transcript.DEFECT:  # the run saw whose driver it was, which a log cannot show
         received, defects = known_defects.set_aside(logged.id, lines, received)
     if difference := transcript.first_difference(lines, received):
-        return "fail", [difference[0], *difference[1]]
+        return "fail", [difference[0], *difference[1], *([mismatch.summary, *mismatch.details] if mismatch else [])]
     if defects:
         return "known defect", [f"{defect.name}: {defect.about}" for defect in defects]
     if logged.status not in ("pass", "skip"):

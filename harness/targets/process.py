@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from gpuvet.guest_runner.api.status import status_name
 from gpuvet.guest_runner.supervisor import ring, wire
-from gpuvet.oracles.transcript import marked
+from gpuvet.oracles.transcript import VALUES, marked
 from gpuvet.result import Metric
 
 _MAX_METRICS = 200
@@ -62,6 +62,8 @@ class Process:
                     print(raw.partition(" ")[2], file=self.trace, flush=bool(self.awaiting))
             elif self.worker and raw.startswith(wire.EVENT):
                 self._hear_event(json.loads(raw.removeprefix(wire.EVENT)))
+            elif self.worker and raw.startswith(VALUES):
+                said.lines.append(raw)
             elif (line := marked(raw) or "").startswith("RESULT"):
                 said.lines.append(line)
             elif (metric := _metric(line)) and len(said.metrics) < _MAX_METRICS:

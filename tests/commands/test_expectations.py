@@ -103,7 +103,7 @@ def test_only_the_exact_lines_pass(lines):
         (["RESULT a bad=3"], "line 1: an expected line must have bad=0"),
         ([LINES[0], *FRAMED], "before the first CASE"),
         ([*FRAMED, LINES[0]], "line 6: expected 'CASE"),
-        (["# gpuvet expectations, format 2", *FRAMED], "format 2 needs a newer gpuvet"),
+        (["# gpuvet expectations, format 3", *FRAMED], "format 3 needs a newer gpuvet"),
     ],
 )
 def test_a_malformed_expectation_is_refused(lines, message):
