@@ -104,6 +104,7 @@ class Result(Struct, omit_defaults=True):
     baseline: str = ""  # what the baseline lists for the case
     defects: list[KnownDefect] = []
     excused: bool = False  # for those defects: the run was not strict
+    toolchain: str = ""  # the host's compiler, if the failure comes and goes with its optimiser
 
     @property
     def failed(self) -> bool:

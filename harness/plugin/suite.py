@@ -14,6 +14,7 @@ from gpuvet.plugin.plan import NEWER, Planner
 from gpuvet.plugin.request import Request
 from gpuvet.reports import text
 from gpuvet.result import Key, Result, printable
+from gpuvet.run import miscompiled
 from gpuvet.run.runner import LADDER, Runner
 from gpuvet.signals import interrupt_on_termination
 from gpuvet.suite.cases import Case, PythonCase
@@ -108,6 +109,7 @@ class Suite:
         result = runner.run(
             item.case, self.request.seed_of(round), following.case if following and same else None, round
         )
+        miscompiled.examine(runner, item.case, result)
         if result.outcome not in ("skip", "blocked"):
             if item.case.id in self.planner.lost:
                 result.outcome, result.summary = "broken", printable(self.planner.no_expectation([item.case.id]))

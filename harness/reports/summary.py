@@ -46,7 +46,7 @@ class Summary:
     def bisect_status(self) -> int:
         """For `git bisect run`: 1 if the driver is at fault, 125 if nothing can be said."""
         red = [result for result in self.results if result.red and result.failed]
-        if any(result.outcome in DRIVER_FAULTS for result in red):
+        if any(result.outcome in DRIVER_FAULTS and not result.toolchain for result in red):
             return 1
         return 125 if red or self.idle_targets() or not self.results else 0
 
@@ -110,7 +110,8 @@ def _counts_as_run(result: Result) -> bool:
 
 def tally(results: Sequence[Result]) -> str:
     counts = Counter(map(text.outcome, results))
-    parts = [f"{counts[outcome]} {outcome}" for outcome in (*get_args(Outcome), "known defect") if counts[outcome]]
+    words = (*get_args(Outcome), text.TOOLCHAIN, text.DEFECT)
+    parts = [f"{counts[word]} {word}" for word in words if counts[word]]
     verdicts = Counter(result.verdict for result in results if result.baseline or not result.excused)
     against = [
         f"{verdicts[verdict]} {verdict}" for verdict in ("known", "flaky", "changed", "fixed") if verdicts[verdict]

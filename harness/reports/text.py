@@ -6,6 +6,7 @@ from gpuvet.journal import Run
 from gpuvet.result import Facts, Key, KnownDefect, Result
 
 SOFTWARE = "SOFTWARE DEVICE: no GPU driver was validated"
+DEFECT, TOOLCHAIN = "known defect", "suspect toolchain"  # kinds of `wrong` that are counted apart
 _LOG_CHARACTERS = 6000
 
 
@@ -18,6 +19,8 @@ def headline(result: Result) -> str:
     line = f"{result.outcome}: {result.summary}" if result.summary else result.outcome
     if result.defects:  # first, since reports cut a long line
         line = f"{', '.join(map(defect, result.defects))}: {line}"
+    if result.toolchain:
+        line = f"{TOOLCHAIN}, the host's {result.toolchain}: {line}"
     against = {
         "changed": f" (the baseline lists it as {result.baseline})",
         "fixed": f" (the baseline lists it as {result.baseline}: take it out)",
@@ -28,12 +31,12 @@ def headline(result: Result) -> str:
 
 
 def defect(known: KnownDefect) -> str:
-    return f"known defect {known.name}" + (f" (not yet listed for {known.unlisted})" if known.unlisted else "")
+    return f"{DEFECT} {known.name}" + (f" (not yet listed for {known.unlisted})" if known.unlisted else "")
 
 
 def outcome(result: Result) -> str:
     """The word that a case is counted under."""
-    return "known defect" if result.defects else result.outcome
+    return DEFECT if result.defects else TOOLCHAIN if result.toolchain else result.outcome
 
 
 def no_flake(rounds: int) -> str:

@@ -134,7 +134,7 @@ class Runner:
         return self._process
 
     def _kernels(self, case: PythonCase) -> "Future[Path]":
-        return nvrtc().start(case.program.kernels, fit.arch(self.session.facts))
+        return nvrtc().start(case.program.kernels, fit.arch(self.session.facts), self.settings.optimised)
 
     def _obstacle(self, case: Case) -> Judgement | None:
         """Why the case will not be run."""

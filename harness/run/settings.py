@@ -27,6 +27,7 @@ class Settings:
     no_block: bool = False
     keep_open: bool = False
     strict: bool = False
+    optimised: bool = True  # the cubins that the host builds
     require: tuple[str, ...] = ()
     expected: Expectations | None = None
     config: Path | None = None

@@ -103,7 +103,7 @@ class Selftest:
             return self._verdict(False, "bring-up failed with no fault injected")
         processes += self._clean_run([case for case in cases if case not in ladder])
         outcomes = _outcomes(processes)
-        alarms = outcomes.total() - outcomes["pass"] - outcomes["skip"] - outcomes["known defect"]
+        alarms = outcomes.total() - outcomes["pass"] - outcomes["skip"] - outcomes[text.DEFECT]
         self._say(f"clean run: {outcomes['pass']} pass, {outcomes['skip']} skip, {alarms} alarms")
         # A case that fails by itself proves nothing by failing again.
         processes = [[visit for visit in process if not visit.result.failed] for process in processes]

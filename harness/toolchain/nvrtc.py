@@ -40,25 +40,25 @@ class Nvrtc:
         # The API gives no patch number, so the files stand for the version.
         self._identity = [(str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in (self.library, *self._toolkit)]
         self._pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-        self._builds: dict[tuple[Path | None, str], Future[Path]] = {}
+        self._builds: dict[tuple[Path | None, str, bool], Future[Path]] = {}
 
     def __str__(self) -> str:
         return "{}.{}".format(*self.version)
 
-    def start(self, source: Path | None, arch: str) -> "Future[Path]":
+    def start(self, source: Path | None, arch: str, optimised: bool = True) -> "Future[Path]":
         """A folder with `ptx`, and `cubin` unless the arch is virtual. No source gives gpuvet's own kernels alone."""
-        if (source, arch) not in self._builds:
-            self._builds[source, arch] = self._pool.submit(self._build, source, arch)
-        return self._builds[source, arch]
+        if (key := (source, arch, optimised)) not in self._builds:
+            self._builds[key] = self._pool.submit(self._build, *key)
+        return self._builds[key]
 
     def cancel(self) -> None:
         """Drops the builds that have not begun, which would otherwise hold up the exit."""
         self._builds = {key: build for key, build in self._builds.items() if not build.cancel()}
 
-    def _build(self, source: Path | None, arch: str) -> Path:
+    def _build(self, source: Path | None, arch: str, optimised: bool) -> Path:
         folders = [source.parent, INCLUDE, *self._toolkit] if source else [INCLUDE, *self._toolkit]
         options = [f"--gpu-architecture={arch}", "--std=c++17", "--no-cache", f"--pre-include={_PRELUDE}"]
-        options += [f"-I{folder}" for folder in folders]
+        options += [f"-I{folder}" for folder in folders] + ([] if optimised else ["--ptxas-options=-O0"])
 
         def compile_into(output: Path) -> cache.Inputs:
             # NVRTC documents no way to list headers, but its front end takes -H. The path must hold no space.
