@@ -76,6 +76,7 @@ def test_the_supervisor_needs_only_the_standard_library():
         assert {name[0] for name in imports(path)} <= sys.stdlib_module_names, path
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_the_suite_from_any_folder(tmp_path):
     source = tmp_path / "source"
     for folder in ("harness", *BELOW):

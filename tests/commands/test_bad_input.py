@@ -7,6 +7,7 @@ from gpuvet.errors import UserError
 from gpuvet.run import settings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "message"),
     [

@@ -77,6 +77,7 @@ def test_targets_that_differ_get_their_own_entries(tmp_path):
     assert [result.verdict for result in results] == ["known", "ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ways", "args", "status"),
     [
@@ -134,6 +135,7 @@ def test_targets_side_by_side_make_one_run_and_a_dead_one_holds_up_nobody(projec
     assert len(cases) == 10 and "[75] expected" in cases[f"{case('wrong')}@software:0"].find("failure").text
 
 
+@pytest.mark.slow
 def test_a_dead_workers_case_is_not_run_again(project):
     toy(project, "ok1", "hang", "ok2")
     project.env["TOY_PIDS"] = str(project.path / "pids")
@@ -153,6 +155,7 @@ def test_writing_a_baseline_keeps_what_the_run_did_not_judge():
     assert baseline.unknown({"x@b:1": "hang", "x@typo": "hang"}, {"x"}, {"b"}) == ["x@typo"]
 
 
+@pytest.mark.slow
 def test_junit_stays_under_gitlabs_limit_whatever_targets_print(tmp_path):
     run = journal.new_run(tmp_path, 1, {"target": ["t"]})
     noise = printable("<&\x00\ud800\uffff\U0001f600" * 300)

@@ -29,6 +29,7 @@ def small_disk(size):
     return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
@@ -80,6 +81,7 @@ def test_the_github_recipe_cannot_publish_an_earlier_pass(project):
     assert statuses[-2:] == [4, 4] and ET.parse(project.path / "report.xml").find(".//error") is not None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "args",
     ["list p2/seq5", "report good", "compare good good", "--help", "run --help", "run --target software p2/seq5[n=1]"],
@@ -95,6 +97,7 @@ def test_output_that_cannot_be_written(project, args):
     assert done.returncode == 4 and "No space left on device" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mishap", "cause"),
     [

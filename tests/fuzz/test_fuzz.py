@@ -28,6 +28,7 @@ def find(project, fault, *args):
     return done.run.results()[-1], sequences.read(done.folder / "failure-1.fuzz")
 
 
+@pytest.mark.slow
 def test_a_sound_device_passes_and_the_run_is_reported_but_not_resumed(project):
     done = fuzz(project, "--seconds=1")
     assert done.status == 0 and "no GPU driver was validated" in done.text
@@ -39,6 +40,7 @@ def test_a_sound_device_passes_and_the_run_is_reported_but_not_resumed(project):
     assert again.status == 4 and "already holds a run" in again.text
 
 
+@pytest.mark.slow
 def test_a_failure_is_shrunk_replayed_and_kept_as_a_regression_case(project):
     fault = "--inject=upload-drops-odd-tail"
     result, steps = find(project, "upload-drops-odd-tail")
@@ -55,16 +57,19 @@ def test_a_failure_is_shrunk_replayed_and_kept_as_a_regression_case(project):
     assert failed.outcome == "wrong" and "tail.fuzz" in failed.reproduce
 
 
+@pytest.mark.slow
 def test_lost_ordering_shrinks_to_ten_calls(project):
     _, steps = find(project, "wait-for-untimed-event-lost")
     assert count_calls(steps) <= 10 and "cuStreamWaitEvent" in [step.call for step in steps]
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_nth_call_becomes_a_loop_of_n(project):
     _, steps = find(project, "launch-256th-lost", "--seed=3")
     assert loop(steps)[2] == 256 and count_calls(steps) <= 10
 
 
+@pytest.mark.slow
 def test_a_hang_is_shrunk(project):
     result, steps = find(project, "event-sync-misses-wakeup", "--timeout-scale=0.05")
     assert result.outcome == "hang" and "cuEventSynchronize" in result.summary
@@ -104,6 +109,7 @@ def disturbed(project, disturb):
     return process.returncode, text
 
 
+@pytest.mark.slow
 def test_a_lost_target_is_reconnected_and_the_failure_saved(project):
     def kill_the_far_end(process):
         (child,) = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
@@ -114,6 +120,7 @@ def test_a_lost_target_is_reconnected_and_the_failure_saved(project):
     assert sequences.read(project.path / "out/failure-1.fuzz")
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_is_reported_as_unfinished(project):
     status, _ = disturbed(project, lambda process: process.send_signal(signal.SIGINT))
     assert status == 130

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from cuda import pathfinder
 
 import software_libcuda
@@ -64,6 +65,7 @@ def test_it_exits_1_with_the_first_difference_on_a_faulty_driver(tmp_path):
     assert status == 1 and "byte 4 from b2 is 0x03, not" in output
 
 
+@pytest.mark.slow
 def test_a_loop_runs_its_rounds_even_if_each_expects_other_bytes(tmp_path):
     start = "gpuvet-fuzz 1; cuMemAllocHost dst=1 size=4; write dst=1 size=4; repeat value=256; stir dst=1 size=4;"
     for rest, looped in (

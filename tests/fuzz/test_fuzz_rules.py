@@ -88,6 +88,7 @@ def test_the_model_gives_the_bytes_worked_out_by_hand():
     assert next(expectations(steps)).value.tolist() == [1, 9, 9, 2, 1, 9, 9, 2]
 
 
+@pytest.mark.slow
 def test_generated_sequences_are_valid_use_every_call_and_survive_saving():
     names = set()
     for seed, scale in enumerate([*dict.fromkeys(PLAN), *[(300, 500)] * 10]):

@@ -41,6 +41,7 @@ def test_however_the_stream_is_cut(line, bad, size):
     assert bool(counts.found) == bad
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", ["1", "2"])
 def test_in_the_middle_of_output_that_is_clipped_or_on_a_last_line_with_no_end(project, stream):
     scripts = {
@@ -56,6 +57,7 @@ def test_in_the_middle_of_output_that_is_clipped_or_on_a_last_line_with_no_end(p
     assert results["executables/middle"].summary == "the program counted wrong values: RESULT a bad=3"
 
 
+@pytest.mark.slow
 def test_in_what_a_python_program_or_its_child_prints(project):
     project.program(
         "mine/child.py",

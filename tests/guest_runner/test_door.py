@@ -156,6 +156,7 @@ def test_people_read_a_launch_by_its_names(project):
     assert result.failed_check == "seq step=1 n=4097" and "cuLaunchKernel" in result.functions
 
 
+@pytest.mark.slow
 def test_a_hang_or_a_crash_keeps_the_call_the_check_the_functions_and_the_trace(project):
     toy(project, "ok", "hang", "crash", timeout=5)
     done = project.run("mine", "--timeout-scale=0.2", "--trace-calls")

@@ -30,6 +30,7 @@ def test_any_flipped_bit_is_counted_placed_and_changes_the_digest(size, dtype, d
     assert expected.observe(good.copy()) == (expected.line(), None)
 
 
+@pytest.mark.slow
 @seeded
 @given(st.text(), st.text())
 def test_any_text_makes_one_well_formed_line(value, field):

@@ -22,6 +22,7 @@ def run(gpu, data):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("misbehave", "outcome", "words"),
     [

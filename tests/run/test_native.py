@@ -41,6 +41,7 @@ def nvcc():
     return need(find() or "nvcc", MISSING)
 
 
+@pytest.mark.slow
 def test_a_cu_with_a_main_is_judged_by_its_own_emit_mode(project, nvcc):
     library = stub_driver.build(project.path / "stub")
     table = "[targets.{0}]\nkind = 'local'\nkernel_log = false\nenv = {{ HOW = '{0}', LD_LIBRARY_PATH = '{1}' }}\n"
@@ -60,6 +61,7 @@ def test_a_common_h_beside_the_source_wins_and_a_build_error_shows_the_log(proje
     assert done.status == 4 and "this is my own header" in done.text
 
 
+@pytest.mark.slow
 def test_prebuilt_executables(project):
     scripts = {
         "data": ('test "$1" = "a b; c" && cat in.txt tables/t.txt', "args = ['a b; c']\nfiles = ['in.txt', 'tables']"),

@@ -60,7 +60,7 @@ def test_wrong_data_reads_like_an_assertion(done):
 @pytest.mark.parametrize(
     ("how", "summary"),
     [
-        ("error", "cuMemFree(12345) returned CUDA_ERROR_INVALID_VALUE (1)"),
+        ("error", "cuMemFree(dptr=0x3039) returned CUDA_ERROR_INVALID_VALUE (1)"),
         ("crash", "the process was killed by SIGSEGV in cuCrash(1)"),
         ("hang", "cuHang(2) was still running"),
         ("lost", "last heard of in cuLose(3)"),
@@ -114,6 +114,7 @@ def test_junit_has_evidence_reasons_facts_and_metrics(done, maker):
     assert "3 GB/s" in properties.values()
 
 
+@pytest.mark.slow
 def test_a_run_of_skips_or_of_nothing_is_not_green(project):
     toy(project, "skip")
     assert project.run("mine", "--junitxml=report.xml").status == 5
@@ -122,7 +123,7 @@ def test_a_run_of_skips_or_of_nothing_is_not_green(project):
     assert junit_cases(project.path / "report.xml")["any case ran"].find("failure") is not None
     assert project.run("--target=software", "p2/seq5[n=1]", "-k", "software:0").status == 5
     assert project.run("--junitxml=report.xml", target="mistyped").status == 4
-    assert (project.path / "report.xml").read_text() == ""
+    assert 'errors="1"' in (project.path / "report.xml").read_text()
 
 
 LATE = """
@@ -140,6 +141,7 @@ def run(gpu, data, n):
 """
 
 
+@pytest.mark.slow
 def test_a_crash_between_two_cases_is_not_lost(project):
     project.program("mine/late.py", LATE)
     assert "crash" in project.run("mine").outcomes.values()
@@ -156,6 +158,7 @@ def test_an_oracle_that_expects_nothing_is_broken(project):
     assert project.run("mine").outcomes == {"mine/idle": "broken"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("unit", "processes"), [("case", 4), ("program", 2), ("run", 1)])
 def test_isolation(project, unit, processes):
     toy(project, "ok1", "ok2")

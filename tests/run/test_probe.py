@@ -10,6 +10,7 @@ from toy import junit_cases
 INIT = "bringup/ladder.init"
 
 
+@pytest.mark.slow
 def test_the_targets_env_decides_which_libcuda_loads(project):
     libraries = {name: stub_driver.configure(project, name) for name in ("first", "second")}
     project.env["LD_LIBRARY_PATH"] = str(stub_driver.build(project.path / "hosts", INIT="abort()").parent)
@@ -20,6 +21,7 @@ def test_the_targets_env_decides_which_libcuda_loads(project):
         assert f"target {name}: {name} 0, sm_90" in done.text and f"libcuda: {library}" in done.text
 
 
+@pytest.mark.slow
 def test_a_preloaded_library_starts_in_each_process(project):
     library = stub_driver.build(project.path / "lib", "Preloaded", INIT="if (loaded_in != getpid()) abort()")
     project.write("gpuvet.toml", f'[targets.pre]\nkind = "local"\nenv = {{ LD_PRELOAD = "{library}" }}')
@@ -30,6 +32,7 @@ def test_a_preloaded_library_starts_in_each_process(project):
     assert "which LD_PRELOAD names, did not load" in project.run(INIT, target="pre").results["probe"].summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("args", [[], ["-n", "auto"]])
 def test_a_failure_while_counting_devices_is_the_probes(project, args):
     stub_driver.configure(project, extra='device = "all"', INIT='if (!unlink("once")) abort()')
@@ -37,6 +40,7 @@ def test_a_failure_while_counting_devices_is_the_probes(project, args):
     assert project.run(INIT, *args, target="stub").outcomes == {"probe": "crash", INIT: "blocked"}
 
 
+@pytest.mark.slow
 def test_resuming_undoes_no_failed_probe_and_takes_no_other_driver(project):
     stub_driver.configure(project, INIT='if (!unlink("once")) abort()')
     project.write("once", "")
@@ -50,6 +54,7 @@ def test_resuming_undoes_no_failed_probe_and_takes_no_other_driver(project):
     assert "this run began on stub 0" in resumed.results["probe"].summary and not resumed.run.facts["stub"].software
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("macros", "outcome", "summary"),
     [
@@ -99,6 +104,7 @@ def test_the_death_of_the_idle_process_fails_a_case(project):
     assert "the idle process of --keep-open was killed by SIGABRT" in done.text and "KEPT OPEN" in done.text
 
 
+@pytest.mark.slow
 def test_only_keep_open_needs_a_driver_that_serves_two_processes_and_it_lets_go_after_a_crash(project):
     one_at_a_time = 'if (lockf(fileno(fopen("lock", "w")), F_TLOCK, 0)) return 46'
     stub_driver.configure(project, INIT=one_at_a_time)
@@ -114,6 +120,7 @@ def test_only_keep_open_needs_a_driver_that_serves_two_processes_and_it_lets_go_
     )
 
 
+@pytest.mark.slow
 def test_a_library_that_does_not_load_is_not_a_skip_or_the_software_device(project):
     stub_driver.configure(project).write_text("not a library")
     done = project.run("--level=smoke", target="stub")
@@ -123,6 +130,7 @@ def test_a_library_that_does_not_load_is_not_a_skip_or_the_software_device(proje
     assert doctor.status == 1 and "FAIL stub: broken: no CUDA driver" in doctor.text
 
 
+@pytest.mark.slow
 def test_a_failed_rung_blocks_only_what_needs_it(project):
     stub_driver.configure(project)
     cases = [f"bringup/ladder.{rung}" for rung in ("init", "allocate", "copy", "load")] + ["p2/seq5[n=1]"]
@@ -139,6 +147,7 @@ def test_a_failure_in_teardown_fails_the_case_before_it(project):
     assert result.outcome == "error" and "after the last result, cuDevicePrimaryCtxRelease" in result.summary
 
 
+@pytest.mark.slow
 def test_a_feature_that_is_not_advertised_skips_unless_required(project):
     stub_driver.configure(project)
     skipped = project.run("p2/managed.copies", target="stub")
@@ -146,6 +155,7 @@ def test_a_feature_that_is_not_advertised_skips_unless_required(project):
     assert set(project.run("p2/managed", "--require=managed", target="stub").outcomes.values()) == {"error"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("device", "gpus"),
     [

@@ -44,6 +44,7 @@ def test_the_cases_that_need_the_gpu_to_themselves_say_so():
     assert faulting == {case.id.partition("[")[0] for case in cases if getattr(case, "spec", None) and case.spec.faults}
 
 
+@pytest.mark.slow
 def test_a_shared_target_gets_no_deliberate_fault(project):
     project.write("bin/faulty", "#!/bin/sh\n").chmod(0o755)
     project.write(
@@ -60,6 +61,7 @@ def test_a_shared_target_gets_no_deliberate_fault(project):
     assert [done.outcomes[name] for name in chosen] == ["skip", "skip", "pass"] and "shared = true" in done.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["attribute", "pipe"])
 def test_mps_is_known_by_its_attribute_or_on_an_older_driver_by_its_pipe(project, how):
     answer = "*value = 1; return 0" if how == "attribute" else "return 1"

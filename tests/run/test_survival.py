@@ -19,6 +19,7 @@ def hanging_run(project, *args):
     return process, hung_pids(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_no_process_and_no_green_report(project, number):
     toy(project, "ok1", "hang", "ok2")
@@ -34,6 +35,7 @@ def test_a_signal_leaves_no_process_and_no_green_report(project, number):
     assert red == {case("ok1"): False, case("hang"): True, case("ok2"): True}
 
 
+@pytest.mark.slow
 def test_resume_runs_only_what_is_left_and_keeps_the_earlier_failures(project):
     toy(project, "ok1", "wrong", "hang", "ok2")
     process, _ = hanging_run(project)
@@ -56,6 +58,7 @@ def test_resume_runs_only_what_is_left_and_keeps_the_earlier_failures(project):
     assert project.gpuvet("run", "--resume=night").status == 1
 
 
+@pytest.mark.slow
 def test_a_folder_that_holds_a_run_is_not_overwritten(project):
     toy(project, "ok")
     first = project.run("mine")
@@ -65,6 +68,7 @@ def test_a_folder_that_holds_a_run_is_not_overwritten(project):
     assert (first.folder / journal.NAME).read_bytes() == kept
 
 
+@pytest.mark.slow
 def test_collectors_and_followed_files(project):
     console = project.write("console.log", "before the run\n")
     project.write(
@@ -101,6 +105,7 @@ def run(gpu, data, n):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "outcomes", "words"),
     [

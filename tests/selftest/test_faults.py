@@ -89,6 +89,7 @@ def test_altering_a_struct_copies_all_of_it(kind, changed, last):
     assert (getattr(copy, changed), getattr(copy, last), getattr(struct, changed)) == (3, 7, 0)
 
 
+@pytest.mark.slow
 def test_only_the_canary_notices_memory_that_is_unmapped_under_a_kernel(project):
     args = "--inject=memory-unmapped-under-kernel", "p2/printf_error.next_process"
     [plain] = project.run(*args).results.values()

@@ -73,6 +73,7 @@ def test_the_nth_call_is_counted_over_a_whole_process(prove):
     assert proven and "by suite/a[part=3]" in text
 
 
+@pytest.mark.slow
 def test_a_stall_is_caught_as_a_hang_that_names_the_call(prove):
     text = prove(["teardown-stalls"], a=round_trip())[1]
     assert "hang: after the last result, cuDevicePrimaryCtxRelease(dev=0) did not return in 3 s" in text

@@ -45,6 +45,7 @@ def test_one_login_serves_a_run_and_files_are_shipped_once(server, project):
     assert all(path.stat().st_ino == inode for path, inode in shipped.items() if path != cut)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["is unknown", "has changed"])
 def test_an_untrusted_host_key_is_refused_with_a_remedy_that_works(server, project, state):
     server.configure(project, "" if state == "is unknown" else f"{server.name} {make_key(project.path / 'old')}")
@@ -55,6 +56,7 @@ def test_an_untrusted_host_key_is_refused_with_a_remedy_that_works(server, proje
     assert project.run(CASE, target="guest-vm").status == 0
 
 
+@pytest.mark.slow
 def test_known_hosts_as_openssh_reads_it(server, project):
     authority = f"@cert-authority *.example {make_key(project.path / 'ca')}"
     server.configure(project, f"# comment\n{authority}[127.0.0.*]:{server.port} {server.keys['ecdsa']}")
@@ -63,6 +65,7 @@ def test_known_hosts_as_openssh_reads_it(server, project):
     assert "is revoked" in refusal(project)
 
 
+@pytest.mark.slow
 def test_a_refused_login_names_the_keys_that_were_tried(server, project):
     make_key(project.path / "stranger")
     server.configure(project, identity_file="stranger")
@@ -71,6 +74,7 @@ def test_a_refused_login_names_the_keys_that_were_tried(server, project):
     assert "passphrase" in refusal(project)
 
 
+@pytest.mark.slow
 def test_a_closed_port_and_a_missing_python(server, project):
     server.configure(project, port=free_port())
     assert "Connection refused" in refusal(project)
@@ -78,6 +82,7 @@ def test_a_closed_port_and_a_missing_python(server, project):
     assert "/no/such/python" in refusal(project)
 
 
+@pytest.mark.slow
 def test_an_alias_through_include_and_proxy_jump(server, project):
     known = project.write("known", f"{server.name} {server.keys['ed25519']}")
     shared = f"HostName 127.0.0.1\nPort {server.port}\nIdentityFile {server.folder}/id\nUserKnownHostsFile {known}\n"
