@@ -15,7 +15,9 @@ from gpuvet.oracles.mismatch import HOST_POISON
 # Each way to find a function, and the version of cuGetProcAddress that it uses.
 FINDERS = {"dlsym": 0, "cuGetProcAddress": 11030, "cuGetProcAddress_v2": 12000}
 UNWRITTEN = int.from_bytes(bytes([HOST_POISON]) * 8, "little")  # a 64-bit output that the call left alone
-_GUARD = bytes([HOST_POISON]) * 16
+_POISON = bytes([HOST_POISON])
+_GUARD = _POISON * 16
+_SPARE = 4  # words after the last argument, where a version with more parameters would look for its own
 _ANY_VALUE = 16  # bytes, for an output behind a void pointer
 _MAX_ITEMS = 1 << 24
 
@@ -38,16 +40,25 @@ class Route(NamedTuple):
         return abi.per_thread if self.per_thread and abi.per_thread else (abi.symbol, abi.since)
 
 
+class Sized(int):
+    """A number from behind a void pointer. `width` is how many bytes the call wrote; with none, it is UNWRITTEN."""
+
+    width = 0
+
+
 class Pointer:
     """Calls the function at an address. Like the bindings, it takes the inputs and gives (status, *outputs).
 
     Outputs are poisoned before the call, so one that is never written shows, and so does a write past its end.
+    Spare arguments point to more poison, so that a function with a longer signature does not find zeros by luck.
     """
 
     def __init__(self, abi: Abi, address: int, null: tuple[str, ...] = ()) -> None:
         self._abi, self.null = abi, null
         self._inputs, self._outputs = [p.name for p in abi.inputs], abi.outputs
-        self._function = ctypes.CFUNCTYPE(ctypes.c_int, *map(_c_type, abi.parameters))(address)
+        self._function = ctypes.CFUNCTYPE(ctypes.c_int, *map(_c_type, abi.parameters), *[ctypes.c_uint64] * _SPARE)(
+            address
+        )
 
     def __call__(self, *args: Any) -> tuple[Any, ...]:
         if len(args) != len(self._inputs):
@@ -55,7 +66,11 @@ class Pointer:
         given = dict(zip(self._inputs, args, strict=True))
         cells = {p.name: cell for p in self._outputs if p.name not in self.null and (cell := _cell(p, given))}
         kept: list[Any] = []
-        status = self._function(*[_argument(p, given, cells, kept) for p in self._abi.parameters])
+        spare = ctypes.create_string_buffer(_GUARD * 4)
+        words = [_argument(p, given, cells, kept) for p in self._abi.parameters]
+        status = self._function(*words, *[ctypes.addressof(spare)] * _SPARE)
+        if spare.value != _GUARD * 4:
+            raise Wrong(f"{self._abi.symbol} wrote through an argument after its last: it has another signature")
         for name, cell in cells.items():
             if cell.raw[-len(_GUARD) :] != _GUARD:
                 raise Wrong(f"{self._abi.symbol} wrote past the {len(cell) - len(_GUARD)} bytes of its output {name}")
@@ -97,18 +112,18 @@ def _cell(output: Parameter, given: dict[str, Any]) -> Any:
     void = output.type.kind == "void"
     if output.direction == "inout":
         content = _packed(output, given[output.name])
-    elif void and output.stars == 1:  # its width is not known, so it starts as zero
-        content = bytes(_length(output, given) if output.length else _ANY_VALUE)
+    elif void and output.stars == 1:
+        content = _POISON * (_length(output, given) if output.length else _ANY_VALUE)
     elif output.stars == 2 and not (void and output.length):  # the driver's own memory is pointed to
-        content = bytes([HOST_POISON]) * 8
+        content = _POISON * 8
     else:
-        content = bytes([HOST_POISON]) * _item_size(output) * _length(output, given)
+        content = _POISON * _item_size(output) * _length(output, given)
     if not content:
         return None
     cell: Any = ctypes.create_string_buffer(content + _GUARD, len(content) + len(_GUARD))
     if void and output.stars == 2 and output.length:  # an array of pointers, each to a value of its own
         sizes = given.get("dataSizes") or [_ANY_VALUE] * _length(output, given)
-        cell.values = [ctypes.create_string_buffer(int(size)) for size in sizes]
+        cell.values = [ctypes.create_string_buffer(_POISON * int(size), int(size)) for size in sizes]
         cell[: len(content)] = b"".join(_packed(output, value) for value in cell.values)
     return cell
 
@@ -133,17 +148,19 @@ def _output(output: Parameter, given: dict[str, Any], cells: dict[str, Any], sta
         return [] if output.length and output.stars == 1 else None
     cell, kind = cells[output.name], output.type
     raw = cell.raw[: -len(_GUARD)]
-    if kind.kind == "void":
+    if kind.kind == "void" and (output.stars == 1 or output.length):
         values = [_unknown(value.raw) for value in getattr(cell, "values", ())]
         return values or (raw if output.length and len(raw) > 8 else _unknown(raw))
+    if kind.kind == "void":
+        return int.from_bytes(raw, "little")
     if output.stars == 2:
-        if status or (address := _unknown(raw)) in (0, UNWRITTEN):
+        if status or (address := int.from_bytes(raw, "little")) in (0, UNWRITTEN):
             return None
         if kind.name == "char":
             return ctypes.string_at(address)
         if not output.length:
             return address
-        count = _unknown(cells[output.length].raw[:8]) if output.length in cells else 0
+        count = int.from_bytes(cells[output.length].raw[:8], "little") if output.length in cells else 0
         raw = ctypes.string_at(address, kind.size * count) if count < _MAX_ITEMS else b""
     if kind.name == "char":
         return raw
@@ -152,7 +169,12 @@ def _output(output: Parameter, given: dict[str, Any], cells: dict[str, Any], sta
 
 
 def _unknown(raw: bytes) -> Any:
-    return int.from_bytes(raw, "little") if len(raw) <= _ANY_VALUE else raw
+    if len(raw) > _ANY_VALUE:
+        return raw
+    width = next(width for width in (0, 1, 2, 4, 8, _ANY_VALUE) if not raw[width:].strip(_POISON))
+    value = Sized(int.from_bytes(raw[:width], "little") if width else UNWRITTEN)
+    value.width = width
+    return value
 
 
 def _value(kind: Type, raw: bytes) -> Any:

@@ -1,5 +1,6 @@
 """Every route to a libcuda, what is recorded of a call, and what a result says of the one that failed."""
 
+import ctypes
 import json
 import weakref
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from gpuvet import Skip
 from gpuvet.guest_runner.api import table
 from gpuvet.guest_runner.api.door import Door
 from gpuvet.guest_runner.api.entry import Driver
+from gpuvet.guest_runner.api.routes import UNWRITTEN, Pointer
 from gpuvet.guest_runner.supervisor import ring
 from toy import case, toy
 
@@ -192,9 +194,19 @@ def test_a_function_that_is_newer_than_the_bindings_skips_and_a_misspelt_one_doe
         cu.cuMemAloc(1)
 
 
-def test_an_output_that_is_overrun_is_wrong(project):
+@pytest.mark.parametrize(
+    ("source", "summary"),
+    [
+        ("(long *flags) { *flags = 0; return 0; }", "wrote past the 4 bytes of its output flags"),
+        (
+            "(int *flags, long unused, int *more) { *flags = *more = 0; return 0; }",
+            "wrote through an argument after its last: it has another signature",
+        ),
+    ],
+)
+def test_a_write_outside_the_outputs_is_wrong(project, source, summary):
     library = stub_driver.configure(project)
-    stub_driver.build(library.parent, EXTRA="int cuCtxGetFlags(long *flags) { *flags = 0; return 0; }")
+    stub_driver.build(library.parent, EXTRA=f"int cuCtxGetFlags{source}")
     project.program(
         "mine/wide.py",
         """
@@ -204,7 +216,15 @@ def test_an_output_that_is_overrun_is_wrong(project):
         """,
     )
     result = project.run("mine", target="stub").results["mine/wide"]
-    assert (result.outcome, result.summary) == ("wrong", "cuCtxGetFlags wrote past the 4 bytes of its output flags")
+    assert (result.outcome, result.summary) == ("wrong", f"cuCtxGetFlags {summary}")
+
+
+@pytest.mark.parametrize("width", [0, 1, 4, 8])
+def test_an_output_behind_a_void_pointer_says_how_much_of_it_was_written(width):
+    write = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(lambda data: ctypes.memset(data, 0, width) and 0)
+    pointer = Pointer(table.declared("cuPointerGetAttribute"), ctypes.cast(write, ctypes.c_void_p).value)
+    _, value = pointer(1, 0)
+    assert (value, value.width) == (0 if width else UNWRITTEN, width)
 
 
 def test_an_array_that_only_the_call_refers_to_lives_until_the_call_returns():
