@@ -53,7 +53,12 @@ ACCEPTED = _by_function(
 )
 
 # Wrong outputs that no check can tell from right ones.
-UNKNOWABLE = _by_function({"no other call gives it": "cuDeviceGetUuid:wrong-uuid"})
+UNKNOWABLE = _by_function(
+    {
+        "no other call gives it": "cuDeviceGetUuid:wrong-uuid cuDeviceGetName:wrong-name",
+        "its wording is not promised": "cuGetErrorString:wrong-pStr",
+    }
+)
 
 
 def everything() -> list[str]:

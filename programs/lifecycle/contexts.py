@@ -42,7 +42,7 @@ def _in_threads(context: Any, gpu: Gpu, *jobs: Callable[[], Any]) -> list[Any]:
         return list(pool.map(run, jobs))
 
 
-@program(oracle=oracle.stack, cases={"depth": [0, 300]})
+@program(oracle=oracle.stack, cases={"depth": [0, 300]}, covers=["cuCtxPushCurrent", "cuCtxPopCurrent"])
 def stack(gpu: Gpu, data: Data, depth: int) -> Iterator[Any]:
     """Each push takes one pop; with an empty stack calls are refused, and the context loses nothing."""
     x, step = gpu.upload(data.bits("x", N)), gpu.kernels.step
@@ -70,7 +70,11 @@ def retained(gpu: Gpu, data: Data, times: int) -> Iterator[Any]:
     yield gpu.download(x)
 
 
-@program(oracle=oracle.two_contexts, needs=["libcuda", "second_context", "unified_addressing"])
+@program(
+    oracle=oracle.two_contexts,
+    needs=["libcuda", "second_context", "unified_addressing"],
+    covers=["cuCtxCreate", "cuCtxDestroy"],
+)
 def two_contexts(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Two contexts on one device keep their own memory and streams; copies and events cross between them in order."""
     cu, first = gpu.cu, gpu.context

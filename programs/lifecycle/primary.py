@@ -11,6 +11,7 @@ from gpuvet.oracles.lifecycle.contexts import N
 from gpuvet.programs.support.work import enter_primary, get, stepped
 
 _SCHEDULING = int(driver.CUctx_flags.CU_CTX_SCHED_MASK)
+_COVERED = [f"cuDevicePrimaryCtx{verb}" for verb in ("GetState", "Reset", "Release")]
 
 
 def _active(gpu: Gpu) -> int:
@@ -30,7 +31,7 @@ def _limits(gpu: Gpu) -> Iterator[Any]:
     gpu.free(granted)
 
 
-@program(oracle=oracle.life, fresh=True, context=False, needs=["libcuda"])
+@program(oracle=oracle.life, fresh=True, context=False, needs=["libcuda"], covers=_COVERED)
 def run(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Calls are refused before cuInit; the primary context takes flags and limits, is reset, works again, and ends."""
     cu, code = gpu.cu, gpu.code

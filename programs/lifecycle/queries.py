@@ -1,14 +1,14 @@
 """What the driver says of the device, a context and a kernel agrees with itself and with what then happens."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu, Kernel, Wrong, program
+from gpuvet import Data, Gpu, Kernel, program
 from gpuvet.oracles.lifecycle.queries import consistent
+from gpuvet.programs.support.relations import ascending, same
 
 # On every device, each of these is at most the next.
 _ASCENDING: list[tuple[int | str, ...]] = [
@@ -27,19 +27,6 @@ _ASCENDING: list[tuple[int | str, ...]] = [
 _DYNAMIC = "MAX_DYNAMIC_SHARED_SIZE_BYTES"
 
 
-def _ascending(*terms: tuple[str, int] | int) -> None:
-    named = [term if isinstance(term, tuple) else ("", term) for term in terms]
-    for low, high in pairwise(named):
-        if low[1] > high[1]:
-            shown = [f"{name} ({value})" if name else str(value) for name, value in (low, high)]
-            raise Wrong(f"{shown[0]} is more than {shown[1]}")
-
-
-def _same(what: str, got: object, other: str, wanted: object) -> None:
-    if got != wanted:
-        raise Wrong(f"{what} is {got!r}, but {other} is {wanted!r}")
-
-
 def _named(attribute: str) -> Any:
     return getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
 
@@ -54,15 +41,15 @@ def _ran(gpu: Gpu, kernel: Kernel, block: int = 1, shared: int = 0) -> int:
     return int(gpu.download(out)[0])
 
 
-@program(oracle=consistent)
+@program(oracle=consistent, covers=["cuDeviceGetAttribute"])
 def attributes(gpu: Gpu, data: Data) -> Iterator[Any]:
     """The device's limits are in proportion, and stay the same over thousands of queries."""
     first = {term: gpu.attribute(term) for chain in _ASCENDING for term in chain if isinstance(term, str)}
     for chain in _ASCENDING:
-        _ascending(*((term, first[term]) if isinstance(term, str) else term for term in chain))
-    _same("WARP_SIZE", first["WARP_SIZE"], "a kernel's warpSize", _ran(gpu, gpu.kernels.light))
+        ascending(*((term, first[term]) if isinstance(term, str) else term for term in chain))
+    same("WARP_SIZE", first["WARP_SIZE"], "a kernel's warpSize", _ran(gpu, gpu.kernels.light))
     for name in [*first] * (4200 // len(first)):
-        _same(f"cuDeviceGetAttribute({name})", gpu.attribute(name), "its first answer", first[name])
+        same(f"cuDeviceGetAttribute({name})", gpu.attribute(name), "its first answer", first[name])
     yield "hold"
 
 
@@ -71,33 +58,33 @@ def memory(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A context's total memory is at most the device's and stays the same, and what is held is not free."""
     before, held = gpu.cu.cuMemGetInfo()[1], gpu.alloc(4 << 20, np.uint8).nbytes
     free, total = gpu.cu.cuMemGetInfo()
-    _same("cuMemGetInfo's total", total, "its total before an allocation", before)
-    _ascending(("cuMemGetInfo's total", total), ("cuDeviceTotalMem", gpu.cu.cuDeviceTotalMem(gpu.device)))
-    _ascending(("cuMemGetInfo's free", free), ("the total less what this case holds", total - held))
+    same("cuMemGetInfo's total", total, "its total before an allocation", before)
+    ascending(("cuMemGetInfo's total", total), ("cuDeviceTotalMem", gpu.cu.cuDeviceTotalMem(gpu.device)))
+    ascending(("cuMemGetInfo's free", free), ("the total less what this case holds", total - held))
     yield "hold"
 
 
-@program(oracle=consistent)
+@program(oracle=consistent, covers=["cuDeviceGetName", "cuDeviceGetUuid"])
 def identity(gpu: Gpu, data: Data) -> Iterator[Any]:
     """The device has a name, which a short buffer cuts, and a UUID, which stays."""
     name, short = (gpu.cu.cuDeviceGetName(length, gpu.device).partition(b"\0")[0] for length in (256, 4))
-    _ascending(1, ("the length of cuDeviceGetName", len(name)), 255)
-    _same("cuDeviceGetName in 4 bytes", short[:3], "the start of the name", name[:3])
+    ascending(1, ("the length of cuDeviceGetName", len(name)), 255)
+    same("cuDeviceGetName in 4 bytes", short[:3], "the start of the name", name[:3])
     uuid, again = (bytes(gpu.cu.cuDeviceGetUuid(gpu.device).bytes) for _ in range(2))
-    _same("cuDeviceGetUuid", again, "its first answer", uuid)
-    _ascending(1, ("the number of set bytes in cuDeviceGetUuid", sum(map(bool, uuid))))
+    same("cuDeviceGetUuid", again, "its first answer", uuid)
+    ascending(1, ("the number of set bytes in cuDeviceGetUuid", sum(map(bool, uuid))))
     yield "hold"
 
 
-@program(oracle=consistent)
+@program(oracle=consistent, covers=["cuDeviceGetPCIBusId"])
 def bus(gpu: Gpu, data: Data) -> Iterator[Any]:
     """The PCI address agrees with the attributes, and leads back to the device."""
     address = gpu.cu.cuDeviceGetPCIBusId(32, gpu.device).partition(b"\0")[0]
     parts = tuple(gpu.attribute(f"PCI_{part}_ID") for part in ("DOMAIN", "BUS", "DEVICE"))
     wanted = (b"%x:%02x:%02x" % parts).lstrip(b"0")
-    _same("cuDeviceGetPCIBusId", address.lower().partition(b".")[0].lstrip(b"0"), "that of the attributes", wanted)
+    same("cuDeviceGetPCIBusId", address.lower().partition(b".")[0].lstrip(b"0"), "that of the attributes", wanted)
     found = gpu.cu.cuDeviceGetPCIBusId(32, gpu.cu.cuDeviceGetByPCIBusId(address)).partition(b"\0")[0]
-    _same("the address of cuDeviceGetByPCIBusId's device", found, "the one asked for", address)
+    same("the address of cuDeviceGetByPCIBusId's device", found, "the one asked for", address)
     yield "hold"
 
 
@@ -105,13 +92,13 @@ def bus(gpu: Gpu, data: Data) -> Iterator[Any]:
 def functions(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A kernel's attributes are those of its source, and its largest block runs."""
     kernels, bounded = gpu.kernels, gpu.kernels.bounded
-    _same("SHARED_SIZE_BYTES", _of(gpu, kernels.with_shared, "SHARED_SIZE_BYTES"), "the kernel's array", 6000)
-    _same("SHARED_SIZE_BYTES", _of(gpu, kernels.light, "SHARED_SIZE_BYTES"), "the kernel's use", 0)
-    _ascending(400, ("LOCAL_SIZE_BYTES", _of(gpu, kernels.with_local, "LOCAL_SIZE_BYTES")), 4096)
-    _same("MAX_THREADS_PER_BLOCK", _of(gpu, bounded, "MAX_THREADS_PER_BLOCK"), "the launch bound", 96)
-    _same("a kernel's blockDim", _ran(gpu, bounded, 96), "its launch", 96)
+    same("SHARED_SIZE_BYTES", _of(gpu, kernels.with_shared, "SHARED_SIZE_BYTES"), "the kernel's array", 6000)
+    same("SHARED_SIZE_BYTES", _of(gpu, kernels.light, "SHARED_SIZE_BYTES"), "the kernel's use", 0)
+    ascending(400, ("LOCAL_SIZE_BYTES", _of(gpu, kernels.with_local, "LOCAL_SIZE_BYTES")), 4096)
+    same("MAX_THREADS_PER_BLOCK", _of(gpu, bounded, "MAX_THREADS_PER_BLOCK"), "the launch bound", 96)
+    same("a kernel's blockDim", _ran(gpu, bounded, 96), "its launch", 96)
     most = _of(gpu, kernels.light, "MAX_THREADS_PER_BLOCK")
-    _same("a small kernel's MAX_THREADS_PER_BLOCK", most, "the device's", gpu.attribute("MAX_THREADS_PER_BLOCK"))
+    same("a small kernel's MAX_THREADS_PER_BLOCK", most, "the device's", gpu.attribute("MAX_THREADS_PER_BLOCK"))
     yield "hold"
 
 
@@ -119,9 +106,9 @@ def functions(gpu: Gpu, data: Data) -> Iterator[Any]:
 def machine_code(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A kernel uses registers that exist, and was made for this device."""
     light, major = gpu.kernels.light, gpu.attribute("COMPUTE_CAPABILITY_MAJOR")
-    _ascending(1, ("NUM_REGS", _of(gpu, light, "NUM_REGS")), 64)
-    _same("the major BINARY_VERSION", _of(gpu, light, "BINARY_VERSION") // 10, "the device's", major)
-    _same("cuFuncGetModule", int(gpu.cu.cuFuncGetModule(light.handle)), "the module", int(gpu.kernels.handle))
+    ascending(1, ("NUM_REGS", _of(gpu, light, "NUM_REGS")), 64)
+    same("the major BINARY_VERSION", _of(gpu, light, "BINARY_VERSION") // 10, "the device's", major)
+    same("cuFuncGetModule", int(gpu.cu.cuFuncGetModule(light.handle)), "the module", int(gpu.kernels.handle))
     yield "hold"
 
 
@@ -132,11 +119,11 @@ def dynamic_shared(gpu: Gpu, data: Data) -> Iterator[Any]:
     gpu.defer(gpu.cu.cuFuncSetAttribute, kernel.handle, _named(_DYNAMIC), _of(gpu, kernel, _DYNAMIC))
     for limit in (gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"), 1024):
         gpu.cu.cuFuncSetAttribute(kernel.handle, _named(_DYNAMIC), limit)
-        _same(_DYNAMIC, _of(gpu, kernel, _DYNAMIC), "what was set", limit)
-        _same(f"another kernel's {_DYNAMIC}", _of(gpu, gpu.kernels.light, _DYNAMIC), "its earlier value", other)
-        _same("a kernel's dynamic shared size", _ran(gpu, kernel, shared=limit), "its launch's", limit)
+        same(_DYNAMIC, _of(gpu, kernel, _DYNAMIC), "what was set", limit)
+        same(f"another kernel's {_DYNAMIC}", _of(gpu, gpu.kernels.light, _DYNAMIC), "its earlier value", other)
+        same("a kernel's dynamic shared size", _ran(gpu, kernel, shared=limit), "its launch's", limit)
         refusal = kernel.attempt(1, 1, gpu.alloc(1), shared=limit + 1)
-        _same(f"a launch with {limit + 1} shared bytes", refusal, "one past the limit", "CUDA_ERROR_INVALID_VALUE")
+        same(f"a launch with {limit + 1} shared bytes", refusal, "one past the limit", "CUDA_ERROR_INVALID_VALUE")
     yield "hold"
 
 
@@ -150,16 +137,16 @@ def occupancy(gpu: Gpu, data: Data, limited_by: str) -> Iterator[Any]:
     if limited_by == "threads":
         for size in (1, 32, 33, 128, 256, 512, 1024):
             fit = min(blocks, threads // (32 * -(-size // 32)))
-            _same(f"the occupancy of {size} threads", resident(light, size, 0), "what fits", fit)
+            same(f"the occupancy of {size} threads", resident(light, size, 0), "what fits", fit)
         for limit in (0, 128):
             grid, size = gpu.cu.cuOccupancyMaxPotentialBlockSize(light, 0, 0, limit)
-            _ascending(1, ("cuOccupancyMaxPotentialBlockSize's block", size), limit or 1024)
+            ascending(1, ("cuOccupancyMaxPotentialBlockSize's block", size), limit or 1024)
             full = resident(light, size, 0) * gpu.attribute("MULTIPROCESSOR_COUNT")
-            _same("cuOccupancyMaxPotentialBlockSize's grid", grid, "what fills the device", full)
+            same("cuOccupancyMaxPotentialBlockSize's grid", grid, "what fills the device", full)
     else:
         for size in (8 << 10, 20_000, 48 << 10):
             least = min(blocks, shared // (size + 2048))  # a driver reserves and rounds a little for each block
-            _ascending(least, (f"the occupancy with {size} shared bytes", resident(light, 32, size)), shared // size)
+            ascending(least, (f"the occupancy with {size} shared bytes", resident(light, 32, size)), shared // size)
     yield "hold"
 
 
@@ -168,15 +155,15 @@ def multiprocessors(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A cooperative launch of as many blocks as occupancy allows covers as many multiprocessors as are reported."""
     where, count = gpu.kernels.where, gpu.attribute("MULTIPROCESSOR_COUNT")
     each = gpu.cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(where.handle, 1024, 0)
-    _ascending(1, ("the blocks that are said to fill the device", each * count), 1 << 20)
+    ascending(1, ("the blocks that are said to fill the device", each * count), 1 << 20)
     out = gpu.alloc(each * count)
     arguments = where.arguments(out)
     gpu.cu.cuLaunchCooperativeKernel(where.handle, out.size, 1, 1, 1024, 1, 1, 0, 0, arguments.address)
-    _same("the number of multiprocessors that ran", np.unique(gpu.download(out)).size, "MULTIPROCESSOR_COUNT", count)
+    same("the number of multiprocessors that ran", np.unique(gpu.download(out)).size, "MULTIPROCESSOR_COUNT", count)
     yield "hold"
 
 
-@program(oracle=consistent)
+@program(oracle=consistent, covers=["cuCtxGetLimit", "cuCtxSetLimit"])
 def stack_limit(gpu: Gpu, data: Data) -> Iterator[Any]:
     """The stack limit reads back as set, rounded up at most, and kernels run under it."""
     limit = driver.CUlimit.CU_LIMIT_STACK_SIZE
@@ -184,8 +171,8 @@ def stack_limit(gpu: Gpu, data: Data) -> Iterator[Any]:
     gpu.defer(gpu.cu.cuCtxSetLimit, limit, first)
     for size in (1280, 512):  # small, since every thread that can be resident gets one
         gpu.cu.cuCtxSetLimit(limit, size)
-        _ascending(size, ("cuCtxGetLimit(STACK_SIZE)", gpu.cu.cuCtxGetLimit(limit)), max(2 * size, first))
-        _same("a kernel's blockDim", _ran(gpu, gpu.kernels.bounded, 64), "its launch", 64)
+        ascending(size, ("cuCtxGetLimit(STACK_SIZE)", gpu.cu.cuCtxGetLimit(limit)), max(2 * size, first))
+        same("a kernel's blockDim", _ran(gpu, gpu.kernels.bounded, 64), "its launch", 64)
     yield "hold"
 
 
@@ -195,5 +182,5 @@ def preferences(gpu: Gpu, data: Data) -> Iterator[Any]:
     light, carveout = gpu.kernels.light, "PREFERRED_SHARED_MEMORY_CARVEOUT"
     for percent in (0, 100, -1):  # the last is the default
         gpu.cu.cuFuncSetAttribute(light.handle, _named(carveout), percent)
-        _same(carveout, _of(gpu, light, carveout), "what was set", percent)
+        same(carveout, _of(gpu, light, carveout), "what was set", percent)
     yield "hold"

@@ -27,7 +27,7 @@ _VALUES = [*HARDWARE, "stream_values"]
 _BATCH = 200  # host functions queued before a wait; a full queue would block the thread that they need
 
 
-@program(oracle=oracle.event_wait, cases={"on": ["ordinary"]}, needs=PINNED)
+@program(oracle=oracle.event_wait, cases={"on": ["ordinary"]}, needs=PINNED, covers=["cuStreamWaitEvent"])
 @program(oracle=oracle.event_wait, cases={"on": ["all"]}, needs=SPECIAL_STREAMS)
 def event_wait(gpu: Gpu, data: Data, on: str) -> Iterator[Any]:
     """Each kind of stream waits for an event from each kind."""
@@ -47,7 +47,7 @@ def event_wait(gpu: Gpu, data: Data, on: str) -> Iterator[Any]:
 @program(oracle=oracle.held_back, cases={"by": ["legacy_first", "legacy_second", "legacy_between"]}, needs=PINNED)
 @program(oracle=oracle.held_back, cases={"by": ["per_thread_first", "per_thread_second"]}, needs=HARDWARE)
 @program(oracle=oracle.held_back, cases={"by": ["priority_first", "priority_second"]}, needs=SPECIAL_STREAMS)
-@program(oracle=oracle.held_back, cases={"by": ["context_wait"]}, needs=HARDWARE)
+@program(oracle=oracle.held_back, cases={"by": ["context_wait"]}, needs=HARDWARE, covers=["cuCtxWaitEvent"])
 def held_back(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
     """A kernel, copy, fill or host function waits for a slow kernel, by stream order, an event or the legacy rule."""
     first, second = (Lane(gpu, kind) for kind in oracle.PAIRS.get(by, ("non_blocking", "non_blocking")))
@@ -130,7 +130,7 @@ def gather(gpu: Gpu, data: Data, streams: int) -> Iterator[Any]:
         yield x.copy()
 
 
-@program(oracle=oracle.destroyed, needs=PINNED)
+@program(oracle=oracle.destroyed, needs=PINNED, covers=["cuStreamDestroy", "cuEventDestroy"])
 def destroyed(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Work still runs, and a wait still holds, after its stream and its event are destroyed."""
     x, consumer, step = pinned_copy(gpu, data.bits("x", N)), Lane(gpu), gpu.kernels.slow_step
@@ -146,7 +146,11 @@ def destroyed(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield x.copy()
 
 
-@program(oracle=oracle.properties, needs=SPECIAL_STREAMS)
+@program(
+    oracle=oracle.properties,
+    needs=SPECIAL_STREAMS,
+    covers=[f"cuStream{verb}" for verb in ("Create", "CreateWithPriority", "GetFlags", "GetPriority", "GetCtx")],
+)
 def properties(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A stream keeps its flags, its context and its priority, which is clamped to the reported range."""
     least, greatest = gpu.cu.cuCtxGetStreamPriorityRange()
@@ -206,7 +210,12 @@ def _value_call(lane: Lane, verb: str, bits: int, batched: bool, address: int, v
     lane.gpu.cu.cuStreamBatchMemOp(lane.handle, 1, [operation], 0)
 
 
-@program(oracle=oracle.write_value, cases={"bits": [32, 64]}, needs=_VALUES)
+@program(
+    oracle=oracle.write_value,
+    cases={"bits": [32, 64]},
+    needs=_VALUES,
+    covers=lambda case: [f"cuStreamWriteValue{case['bits']}", "cuStreamBatchMemOp"],
+)
 def write_value(gpu: Gpu, data: Data, bits: int) -> Iterator[Any]:
     """A stream writes a value of just that width, after the kernel before it and before the kernel after it."""
     x = gpu.upload(data.bits("x", N))
@@ -221,7 +230,12 @@ def write_value(gpu: Gpu, data: Data, bits: int) -> Iterator[Any]:
         yield gpu.download(x)
 
 
-@program(oracle=oracle.wait_value, cases={"test": ["GEQ", "EQ", "AND"], "bits": [32, 64]}, needs=_VALUES)
+@program(
+    oracle=oracle.wait_value,
+    cases={"test": ["GEQ", "EQ", "AND"], "bits": [32, 64]},
+    needs=_VALUES,
+    covers=lambda case: [f"cuStreamWaitValue{case['bits']}"],
+)
 @program(oracle=oracle.wait_value, cases={"test": ["NOR"], "bits": [32, 64]}, needs=[*_VALUES, "stream_wait_nor"])
 def wait_value(gpu: Gpu, data: Data, test: str, bits: int) -> Iterator[Any]:
     """A stream waits until a word passes the test, starting from a value that the other tests would let through."""

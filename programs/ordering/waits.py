@@ -23,9 +23,23 @@ from gpuvet.programs.support.lanes import (
 )
 
 _CLOCK_TOLERANCE = 0.1
+_COVERED = {
+    "context": ["cuCtxSynchronize"],
+    "named_context": ["cuCtxSynchronize_v2"],
+    "context_event": ["cuCtxRecordEvent"],
+    "stream": ["cuStreamSynchronize"],
+    "stream_query": ["cuStreamQuery"],
+    "event": ["cuEventRecord", "cuEventSynchronize"],
+    "event_query": ["cuEventQuery"],
+}
 
 
-@program(oracle=oracle.once, cases={"wait": [*oracle.WAITS, *oracle.RARE_WAITS], "on": ["ordinary"]}, needs=PINNED)
+@program(
+    oracle=oracle.once,
+    cases={"wait": [*oracle.WAITS, *oracle.RARE_WAITS], "on": ["ordinary"]},
+    needs=PINNED,
+    covers=lambda case: _COVERED.get(case["wait"], []),
+)
 @program(oracle=oracle.once, cases={"wait": oracle.WAITS, "on": ["special"]}, needs=SPECIAL_STREAMS)
 def once(gpu: Gpu, data: Data, wait: str, on: str) -> Iterator[Any]:
     """A wait outlasts a slow kernel on default, blocking and non-blocking streams, or per-thread and priority ones."""
@@ -155,8 +169,18 @@ def idle(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield gpu.code.cuStreamWaitEvent(lane.stream, new, 0)
 
 
-@program(oracle=oracle.called_back, cases={"how": ["host_function"], "on": ["ordinary"]}, needs=PINNED)
-@program(oracle=oracle.called_back, cases={"how": ["callback"], "on": ["ordinary"]}, needs=HARDWARE)
+@program(
+    oracle=oracle.called_back,
+    cases={"how": ["host_function"], "on": ["ordinary"]},
+    needs=PINNED,
+    covers=["cuLaunchHostFunc"],
+)
+@program(
+    oracle=oracle.called_back,
+    cases={"how": ["callback"], "on": ["ordinary"]},
+    needs=HARDWARE,
+    covers=["cuStreamAddCallback"],
+)
 @program(
     oracle=oracle.called_back, cases={"how": ["host_function", "callback"], "on": ["special"]}, needs=SPECIAL_STREAMS
 )
@@ -186,7 +210,7 @@ def _within(milliseconds: float, least: float, most: float) -> str:
     return f"cuEventElapsedTime gave {milliseconds:.6g} ms for what took between {least:.6g} and {most:.6g} ms"
 
 
-@program(oracle=oracle.host_clock, cases={"kind": ["null", "non_blocking"], "ms": [4]})
+@program(oracle=oracle.host_clock, cases={"kind": ["null", "non_blocking"], "ms": [4]}, covers=["cuEventElapsedTime"])
 @program(oracle=oracle.host_clock, cases={"kind": ["non_blocking"], "ms": [4400]}, level="full")  # past 2^32 ns
 def host_clock(gpu: Gpu, data: Data, kind: str, ms: int) -> Iterator[Any]:
     """The time between two events lies between what the host's clock shows inside and around them."""
