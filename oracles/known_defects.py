@@ -23,6 +23,41 @@ DEFECTS = [
         drivers=["580.178"],
         gpus=["H100", "H200"],
     ),
+    Defect(
+        "stale-primary-flags",
+        "cuDevicePrimaryCtxGetState misses the scheduling flags of cuCtxSetFlags",
+        "contract/contexts.flags[setter=cuCtxSetFlags-getter=cuDevicePrimaryCtxGetState]",
+        [f"RESULT cuDevicePrimaryCtxGetState set={flags} bad=1 value={flags & 0x80}" for flags in (1, 0x82, 4)],
+        drivers=["580.178"],
+        gpus=["H100", "H200"],
+    ),
+    Defect(
+        "log-overrun",
+        "cuLogsDumpToMemory writes past the end of a short buffer",
+        "contract/logs.short_buffer",
+        ["RESULT bytes_past_the_buffer bad=1 value=written"],
+        drivers=["580.178"],
+        gpus=["H100", "H200"],
+    ),
+    Defect(
+        "coredump-trigger",
+        "cuCoredumpGetAttribute refuses two of its documented settings",
+        "contract/logs.coredump[call=cuCoredumpGetAttribute-settings=trigger]",
+        [
+            f"RESULT size setting={name} bad=1 value=CUDA_ERROR_INVALID_VALUE"
+            for name in ("ENABLE_USER_TRIGGER", "PIPE")
+        ],
+        drivers=["580.178"],
+        gpus=["H100", "H200"],
+    ),
+    Defect(
+        "mixed-splits",
+        "cuDevResourceGenerateDesc accepts groups from different splits",
+        "contract/green.refused[split=mixed]",
+        ["RESULT refused bad=1 value=CUDA_SUCCESS"],
+        drivers=["580.178"],
+        gpus=["H100", "H200"],
+    ),
 ]
 
 
