@@ -98,7 +98,7 @@ def source_reused(data: Data, size: int, **_: object) -> Iterator[Expected]:
     yield Expected("last_bytes", pattern(data.key("source"), 0, min(size, WINDOW)) + np.uint8(REUSES - 1))
 
 
-ORDERED = (
+_PLAIN = (
     ("cuMemcpyHtoD", "device", "pinned"),
     ("cuMemcpyDtoH", "pinned", "device"),
     ("cuMemcpyDtoD", "device", "device"),
@@ -113,12 +113,13 @@ ORDERED = (
     ("cuMemcpy3D", "device", "device"),
     ("cuMemcpyDtoH", "pageable", "device"),
 )
+ORDERED = {"plain": _PLAIN, "peer": (("cuMemcpyPeer", "device", "device"), ("cuMemcpy3DPeer", "device", "device"))}
 WHOLE = Box(0, 4 * N)
 ROWS = Box(0, 512, 4 * N // 512, pitch=512, rows=4 * N // 512)
 
 
-def copies_in_order(data: Data, form: str) -> Iterator[Expected]:
-    for index, (call, target, source) in enumerate(ORDERED):
+def copies_in_order(data: Data, form: str, calls: str = "plain") -> Iterator[Expected]:
+    for index, (call, target, source) in enumerate(ORDERED[calls]):
         yield Expected("in_order", step(data.bits("x", N), index), call=call, source=source, target=target)
 
 

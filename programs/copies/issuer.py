@@ -66,6 +66,10 @@ def fill_call(fill: Fill) -> str:
     return f"cuMemsetD{'2D' if fill.target.pitch else ''}{8 * fill.itemsize}"
 
 
+def twins(call: str) -> list[str]:
+    return [call, f"{call}Async"]
+
+
 def issuers(gpu: Gpu, forms: str, unified: bool = False) -> Iterator[Issuer]:
     return (Issuer(gpu, form, unified) for form in plans.FORMS[forms])
 

@@ -13,7 +13,7 @@ from gpuvet.oracles.copies import octaves, plans
 from gpuvet.oracles.copies.linear import N
 from gpuvet.oracles.copies.plans import Box, Copy
 from gpuvet.oracles.pattern import WINDOW, pattern
-from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, issuers
+from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, issuers, twins
 from gpuvet.programs.copies.octaves import Sweep
 from gpuvet.programs.support import kinds
 from gpuvet.programs.support.kinds import Block
@@ -61,6 +61,7 @@ PINNED, GENERIC, PEER = MAIN[3:5], MAIN[5:8], MAIN[8:]
     oracle=oracle.copies,
     cases=MAIN + OTHER + _with(PLAIN + GENERIC[2:] + PEER, forms="per_thread"),
     needs=kinds.needs(),
+    covers=lambda case: twins(case["call"]) if case in MAIN else [],
 )
 @program(oracle=oracle.copies, cases=_with(PLAIN + PINNED + GENERIC[:1] + PEER, sizes="large"), needs=kinds.needs())
 @program(oracle=oracle.copies, cases=_with(GENERIC[1:] + OTHER, sizes="large"), needs=kinds.needs(), level="full")
@@ -94,6 +95,7 @@ def every_pair(gpu: Gpu, data: Data, kinds: str) -> Iterator[Any]:
     oracle=oracle.fills,
     cases=FILLS + OTHER_FILLS + _with(FILLS, forms="per_thread") + _with(FILLS, sizes="large"),
     needs=kinds.needs(),
+    covers=lambda case: twins(f"cuMemsetD{case['bits']}") if case in FILLS else [],
 )
 def fills(gpu: Gpu, data: Data, bits: int, target: str, sizes: str = "small", forms: str = "both") -> Iterator[Any]:
     """Fills of no elements up to some MiB, at every alignment, set those elements and no others."""
@@ -148,20 +150,27 @@ def every_size(gpu: Gpu, data: Data, call: str, through: str, top: int) -> Itera
     oracle=oracle.copies_in_order,
     cases=_cross([{}], (*FORMS, "ptsz")),
     needs=kinds.needs("unified_addressing", "mapped_host"),
+    covers=lambda case: ["cuMemcpy2DAsync", "cuMemcpy3DAsync"] if case["form"] == "async" else [],
 )
-def copies_in_order(gpu: Gpu, data: Data, form: str) -> Iterator[Any]:
+@program(
+    oracle=oracle.copies_in_order,
+    cases={"form": ["async", "ptsz"], "calls": ["peer"]},
+    needs=["libcuda", "unified_addressing", "mapped_host"],
+    covers=["cuMemcpy3DPeerAsync"],
+)
+def copies_in_order(gpu: Gpu, data: Data, form: str, calls: str = "plain") -> Iterator[Any]:
     """A copy comes after the kernel that makes its source, and before the one that spoils it."""
     issuer, x = Issuer(gpu, form), gpu.upload(data.bits("x", N))
     step = gpu.kernels.step.cover(N, stream=issuer.stream)
     origins = {kind: Block(gpu, kind, 4 * N) for kind in ("device", "pinned")}
-    pairs = [(Block(gpu, target, 4 * N), origins[source]) for _, target, source in oracle.ORDERED]
+    pairs = [(Block(gpu, target, 4 * N), origins[source]) for _, target, source in oracle.ORDERED[calls]]
     for landing, _ in pairs:
         landing.poison()
     at_return = {}
-    for index, ((call, _, _), (landing, origin)) in enumerate(zip(oracle.ORDERED, pairs, strict=True)):
+    for index, ((call, _, _), (landing, origin)) in enumerate(zip(oracle.ORDERED[calls], pairs, strict=True)):
         if form == "sync" or not index:  # a synchronous copy may wait the stall out
             gpu.stall(issuer.stream, calls=4 if form == "sync" else 4 * len(pairs))
-        box = oracle.ROWS if call[-2:] in ("2D", "3D") else oracle.WHOLE
+        box = oracle.ROWS if call.startswith(("cuMemcpy2D", "cuMemcpy3D")) else oracle.WHOLE
         step(origin.ptr, x, index, N)
         issuer.copy(call, landing, origin, Copy(box, box))
         if form == "sync" and landing.on_host:  # such a copy has ended when it returns
@@ -231,7 +240,7 @@ def source_reused(gpu: Gpu, data: Data, call: str, source: str, target: str, for
     yield got[-size:][:WINDOW]
 
 
-@program(oracle=oracle.batch, needs=["batch_copies"])
+@program(oracle=oracle.batch, needs=["batch_copies"], covers=["cuMemcpyBatchAsync"])
 def batch(gpu: Gpu, data: Data) -> Iterator[Any]:
     """One cuMemcpyBatchAsync does each of its copies."""
     plan, stream = oracle.batched(data), gpu.stream()

@@ -13,7 +13,7 @@ from gpuvet.oracles.copies import plans
 from gpuvet.oracles.copies.plans import Box, Copy
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.mismatch import DEVICE_POISON
-from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, issuers
+from gpuvet.programs.copies.issuer import Issuer, check_copies, check_fills, issuers, twins
 from gpuvet.programs.support import kinds
 from gpuvet.programs.support.kinds import Block, peek
 
@@ -30,14 +30,19 @@ def _cases(calls: tuple[str, ...], routes: list[tuple[str, str]], **more: Any) -
     oracle=oracle.copies,
     cases=_cases(CALLS, [UP, DOWN, ACROSS, PINNED_UP, PINNED_DOWN, ("registered", "pageable")]),
     needs=kinds.needs(),
+    covers=lambda case: [case["call"]],
 )
 @program(
     oracle=oracle.copies,
     cases=_cases(CALLS, [ACROSS], forms="per_thread") + _cases(("cuMemcpy3DPeer",), [ACROSS]),
     needs=kinds.needs(),
+    covers=lambda case: [] if "forms" in case else [case["call"]],
 )
 @program(
-    oracle=oracle.copies, cases=_cases(("cuMemcpy2DUnaligned",), [UP, DOWN, ACROSS], forms="sync"), needs=kinds.needs()
+    oracle=oracle.copies,
+    cases=_cases(("cuMemcpy2DUnaligned",), [UP, DOWN, ACROSS], forms="sync"),
+    needs=kinds.needs(),
+    covers=["cuMemcpy2DUnaligned"],
 )
 @program(
     oracle=oracle.copies,
@@ -68,7 +73,11 @@ def unified(gpu: Gpu, data: Data, call: str, source: str, target: str) -> Iterat
     return check_copies(gpu, plan, call, source, target, "both", unified=True)
 
 
-@program(oracle=oracle.fills, cases={"bits": [8, 16, 32], "shapes": ["small", "large"]})
+@program(
+    oracle=oracle.fills,
+    cases={"bits": [8, 16, 32], "shapes": ["small", "large"]},
+    covers=lambda case: twins(f"cuMemsetD2D{case['bits']}"),
+)
 @program(oracle=oracle.fills, cases={"bits": [8, 16, 32], "forms": ["per_thread"]}, needs=["libcuda"])
 def fills(gpu: Gpu, data: Data, bits: int, shapes: str = "small", forms: str = "both") -> Iterator[Any]:
     """A pitched fill sets every row and leaves the padding alone."""
@@ -86,7 +95,7 @@ def many(gpu: Gpu, data: Data, call: str, source: str, target: str, count: int) 
     return check_copies(gpu, oracle.crowd(data, count), call, source, target, "both")
 
 
-@program(oracle=oracle.pitches)
+@program(oracle=oracle.pitches, covers=["cuMemAllocPitch"])
 def pitches(gpu: Gpu, data: Data) -> Iterator[Any]:
     """cuMemAllocPitch gives aligned rows at least as wide as asked, and every row is there for cuMemcpy2D."""
     alignment, issuer, faults = max(1, gpu.attribute("TEXTURE_PITCH_ALIGNMENT")), Issuer(gpu, "sync"), []
@@ -137,7 +146,15 @@ def _copy_1d(issuer: Issuer, target: Block, source: Block, copy: Copy) -> None:
         issuer.gpu.sync()
 
 
-@program(oracle=oracle.arrays, cases={"dimensions": [1, 2, 3], "element": [1, 16]}, needs=["textures"])
+_LINEAR_ARRAY_CALLS = [*twins("cuMemcpyHtoA"), *twins("cuMemcpyAtoH"), "cuMemcpyDtoA", "cuMemcpyAtoD", "cuMemcpyAtoA"]
+
+
+@program(
+    oracle=oracle.arrays,
+    cases={"dimensions": [1, 2, 3], "element": [1, 16]},
+    needs=["textures"],
+    covers=lambda case: _LINEAR_ARRAY_CALLS if case["dimensions"] == 1 else [],
+)
 def arrays(gpu: Gpu, data: Data, dimensions: int, element: int) -> Iterator[Any]:
     """An inner part of a CUDA array goes to and from host memory, device memory and another array."""
     plain, copy = Issuer(gpu, "sync"), oracle.array_copy(data, dimensions, element)
