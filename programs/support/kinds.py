@@ -25,6 +25,7 @@ _NEEDS = {
     "own_pool": "pools",
     "virtual": "virtual_memory",
     "array": "textures",
+    "mipmap": "textures",
     "cuMemcpy": "unified_addressing",
     "per_thread": "libcuda",
     "ptsz": "libcuda",
@@ -119,6 +120,15 @@ class Block:
                 cu.cuMemMap(ptr, whole, 0, handle, 0)
                 undo(cu.cuMemUnmap, ptr, whole)
                 set_access(self.gpu, ptr, whole)
+            case "array" | "mipmap":  # these give a handle
+                shape = driver.CUDA_ARRAY3D_DESCRIPTOR()
+                shape.Format, shape.NumChannels = driver.CUarray_format.CU_AD_FORMAT_UNSIGNED_INT32, 4
+                shape.Width = 1024 if nbytes <= 1 << 28 else 16_384
+                shape.Height = -(-nbytes // (16 * shape.Width))
+                if self.kind == "array":
+                    undo(cu.cuArrayDestroy, ptr := cu.cuArray3DCreate(shape))
+                else:
+                    undo(cu.cuMipmappedArrayDestroy, ptr := cu.cuMipmappedArrayCreate(shape, 2))
             case _:
                 raise ValueError(f"there is no kind of memory called {self.kind}")
         return ptr
@@ -129,6 +139,12 @@ def locate(gpu: Gpu, location: Any) -> Any:
     location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     location.id = int(gpu.device)
     return location
+
+
+def locate_on_host(gpu: Gpu, location: Any) -> None:
+    """Points a CUmemLocation at the NUMA node that is nearest to the device."""
+    location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_HOST_NUMA
+    location.id = max(0, gpu.attribute("HOST_NUMA_ID"))
 
 
 def pool_properties(gpu: Gpu) -> Any:
@@ -145,19 +161,31 @@ def physical_properties(gpu: Gpu) -> Any:
     return properties
 
 
-def granularity(gpu: Gpu) -> int:
+def granularity(gpu: Gpu, properties: Any = None) -> int:
     least = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
-    size = gpu.cu.cuMemGetAllocationGranularity(physical_properties(gpu), least)
+    size = gpu.cu.cuMemGetAllocationGranularity(properties or physical_properties(gpu), least)
     if not 4096 <= size <= 1 << 30 or size.bit_count() != 1:
         raise Wrong(f"cuMemGetAllocationGranularity gave {size}, which is no size of a page")
     return size
 
 
+def access(gpu: Gpu, protection: str = "READWRITE") -> Any:
+    made = driver.CUmemAccessDesc()
+    made.flags = getattr(driver.CUmemAccess_flags, f"CU_MEM_ACCESS_FLAGS_PROT_{protection}")
+    locate(gpu, made.location)
+    return made
+
+
 def set_access(gpu: Gpu, ptr: int, nbytes: int, protection: str = "READWRITE") -> None:
-    access = driver.CUmemAccessDesc()
-    access.flags = getattr(driver.CUmemAccess_flags, f"CU_MEM_ACCESS_FLAGS_PROT_{protection}")
-    locate(gpu, access.location)
-    gpu.cu.cuMemSetAccess(ptr, nbytes, [access], 1)
+    gpu.cu.cuMemSetAccess(ptr, nbytes, [access(gpu, protection)], 1)
+
+
+def pointer_attribute(name: str) -> Any:
+    return getattr(driver.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+
+
+def ask(gpu: Gpu, attribute: str, ptr: int) -> int:
+    return int(gpu.cu.cuPointerGetAttribute(pointer_attribute(attribute), ptr))
 
 
 def peek(gpu: Gpu, ptr: int, nbytes: int) -> Array:
