@@ -16,7 +16,7 @@ from gpuvet.oracles.lifecycle.contexts import THREAD_ROUNDS, THREAD_WORDS, N
 from gpuvet.programs.lifecycle.turnover import write_through
 from gpuvet.programs.support.faulting import provoke
 from gpuvet.programs.support.lanes import PINNED, Lane, pinned_copy, waiter
-from gpuvet.programs.support.leaks import leak
+from gpuvet.programs.support.leaks import leak, no_leak
 from gpuvet.programs.support.work import create_context, get, put, stepped
 
 _OWNER = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
@@ -140,7 +140,7 @@ def churn(gpu: Gpu, data: Data, rounds: int) -> Iterator[Any]:
         yield gpu.code.cuMemFree(address)
     gpu.metric("context_create", milliseconds, "ms")  # the primary context was the warm-up
     # Contexts are dear, so only rounds that lose memory earn the many more that tell a leak from a neighbour.
-    yield leak(gpu, cycle) if losses > rounds // 2 else "none"
+    yield leak(gpu, cycle) if losses > rounds // 2 else no_leak(gpu)
 
 
 @program(oracle=oracle.turnover, cases={"kind": ["stream"], "made": [1100], "live": [4]}, needs=["libcuda"])

@@ -23,4 +23,6 @@ def misaccounted(gpu: Gpu, nbytes: int, take: Callable[[], Callable[[], object]]
         readings.append((fell, lost))
         if readings[-_ALIKE:] == [(fell, lost)] * _ALIKE:
             return f"allocating {nbytes} bytes lowers free memory by {fell}, and after freeing them it is {lost} lower"
+        if sum(lost >= nbytes for _, lost in readings) > 3 * _ALIKE:
+            break  # if those were leaks, more rounds would starve the GPU's other users
     raise Skip("not checked: free memory changes too much, through other processes, to tell this one's share")
