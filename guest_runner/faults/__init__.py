@@ -6,6 +6,7 @@ from typing import Any
 from . import (  # noqa: F401  (importing an area registers its faults)
     bringup,
     copies,
+    crossings,
     errors,
     execution,
     fills,
