@@ -64,6 +64,11 @@ FEATURES = {
     "sparse_arrays": Feature("SPARSE_CUDA_ARRAY_SUPPORTED"),
     "deferred_arrays": Feature("DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED"),
     "graphs": Feature(hardware=True),
+    "edge_data": Feature(driver=12030, hardware=True),  # and the versions of the graph calls that take it
+    "programmatic_edges": Feature(capability=90, driver=12030, hardware=True),
+    "conditional_nodes": Feature(driver=12040, hardware=True),
+    "else_and_switch_nodes": Feature(driver=12080, hardware=True),
+    "moved_child_graphs": Feature("MEMORY_POOLS_SUPPORTED", driver=12090, hardware=True),
     "ipc": Feature("IPC_EVENT_SUPPORTED", ("INTEGRATED", "an integrated GPU shares events, but not memory")),
     "libcuda": Feature(hardware=True),
     "ptx_and_cubin": Feature(jit=True, hardware=True),

@@ -1,12 +1,13 @@
 """Building and running graphs, and the pipeline that has a node of every common kind."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cuda.bindings import driver
 
 from gpuvet import Data, Gpu
+from gpuvet.guest_runner.api.door import Door
 from gpuvet.guest_runner.kernels import Kernel
 from gpuvet.oracles.graphs.pipeline import COPIED, FILLED, WORDS, Recipe
 from gpuvet.programs.support.boxes import Side, copy_3d
@@ -100,13 +101,17 @@ def host_node(address: int) -> Any:
     return params
 
 
-def add_allocation(gpu: Gpu, graph: Any, nbytes: int) -> tuple[Any, int]:
-    """The node, and the address that it will give."""
-    params = driver.CUDA_MEM_ALLOC_NODE_PARAMS()
+def allocation_node(gpu: Gpu, params: Any, nbytes: int) -> Any:
     params.bytesize = nbytes
     params.poolProps.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     params.poolProps.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     params.poolProps.location.id = int(gpu.device)
+    return params
+
+
+def add_allocation(gpu: Gpu, graph: Any, nbytes: int) -> tuple[Any, int]:
+    """The node, and the address that it will give."""
+    params = allocation_node(gpu, driver.CUDA_MEM_ALLOC_NODE_PARAMS(), nbytes)
     node = gpu.cu.cuGraphAddMemAllocNode(graph, None, 0, params)
     return node, int(params.dptr)
 
@@ -115,6 +120,44 @@ def graph_memory(gpu: Gpu) -> int:
     """The bytes that this process holds for allocation nodes."""
     reserved = driver.CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
     return int(gpu.cu.cuDeviceGetGraphMemAttribute(gpu.device, reserved))
+
+
+def newest(gpu: Gpu, *null: str) -> Door:
+    """The calls that take edge data, whichever bindings are installed. Outputs come back after an error too."""
+    return gpu.via("cuGetProcAddress_v2", null=null)
+
+
+def general_node(kind: str) -> Any:
+    params = driver.CUgraphNodeParams()
+    params.type = getattr(driver.CUgraphNodeType, f"CU_GRAPH_NODE_TYPE_{kind}")
+    return params
+
+
+def add_general(gpu: Gpu, graph: Any, params: Any, after: Sequence[Any] = ()) -> Any:
+    return newest(gpu).cu.cuGraphAddNode(graph, list(after), None, len(after), params)
+
+
+def edge_data(port: int = 0, kind: int = 0) -> Any:
+    data = driver.CUgraphEdgeData()
+    data.from_port, data.type = port, kind
+    return data
+
+
+def spell(known: Mapping[str, Any], *columns: Iterable[Any]) -> str:
+    """Rows of handles by their names, sorted: "a+b", or "ab+ac" for edges. Edge data that is not zero is in hex."""
+    names = {int(handle): name for name, handle in known.items()} | {0: "_"}
+
+    def word(item: Any) -> str:
+        if isinstance(item, driver.CUgraphEdgeData):
+            return ctypes.string_at(item.getPtr(), 8).rstrip(b"\0").hex()
+        return names.get(int(item or 0), "(unknown)")
+
+    return "+".join(sorted("".join(map(word, row)) for row in zip(*columns, strict=False)))
+
+
+def spell_edges(gpu: Gpu, graph: Any, known: Mapping[str, Any]) -> str:
+    ask = newest(gpu).cu.cuGraphGetEdges
+    return spell(known, *ask(graph, ask(graph, 0)[-1])[:-1])
 
 
 class Pipeline:
