@@ -58,6 +58,22 @@ DEFECTS = [
         drivers=["580.178"],
         gpus=["H100", "H200"],
     ),
+    Defect(
+        "first-edge-data",
+        "cuGraphAddDependencies gives every edge the data of the first",
+        "contract/graph_edges.mixed_data",
+        ["RESULT added_in_one_call bad=1 value=ab+bc"],
+        drivers=["580.178"],
+        gpus=["H100", "H200"],
+    ),
+    Defect(
+        "priority-flag",
+        "cuGraphExecGetFlags leaves out CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY",
+        "contract/graph_executables.instantiated[by=priority]",
+        ["RESULT cuGraphExecGetFlags flags=8 bad=1 value=0"],
+        drivers=["580.178"],
+        gpus=["H100", "H200"],
+    ),
 ]
 
 

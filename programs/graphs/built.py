@@ -19,7 +19,7 @@ ONE = (1, 1, 1)
 _FLAGS = driver.CUgraphInstantiate_flags
 
 
-@program(oracle=oracle.pipeline, cases={"made_by": ["flags", "params"]}, needs=GRAPHS)
+@program(oracle=oracle.pipeline, cases={"made_by": ["flags", "params"]}, needs=GRAPHS, covers=["cuGraphCreate"])
 def pipeline(gpu: Gpu, data: Data, made_by: str) -> Iterator[Any]:
     """A graph of copy, kernel, fill and host nodes reports its nodes, and its executable outlives it."""
     work, lane, graph = Pipeline(gpu, data), Lane(gpu), gpu.cu.cuGraphCreate(0)
@@ -153,7 +153,7 @@ def many_updates(gpu: Gpu, data: Data, route: str, times: int) -> Iterator[Any]:
     yield gpu.download(x)
 
 
-@program(oracle=oracle.disabled, needs=GRAPHS)
+@program(oracle=oracle.disabled, needs=GRAPHS, covers=["cuGraphNodeSetEnabled", "cuGraphNodeGetEnabled"])
 def disabled(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A disabled kernel, fill or copy node does nothing until it is enabled again, and the other nodes still run."""
     lane, graph, start = Lane(gpu, "null"), new_graph(gpu), data.bits("x", (4, N))
@@ -172,7 +172,7 @@ def disabled(gpu: Gpu, data: Data) -> Iterator[Any]:
             yield gpu.download(x)
 
 
-@program(oracle=oracle.clone, needs=GRAPHS)
+@program(oracle=oracle.clone, needs=GRAPHS, covers=["cuGraphClone", "cuGraphNodeFindInClone"])
 def clone(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A clone does the same work; changing it, or destroying a node of it, leaves the original alone."""
     work, lane, graph = Pipeline(gpu, data), Lane(gpu), new_graph(gpu)

@@ -42,7 +42,12 @@ def _two_steps(lane: Lane, x: Any, nanoseconds: int) -> Any:
     return _end(lane)
 
 
-@program(oracle=oracle.pipeline, cases={"stream": ["non_blocking"], "mode": ["global", "relaxed"]}, needs=GRAPHS)
+@program(
+    oracle=oracle.pipeline,
+    cases={"stream": ["non_blocking"], "mode": ["global", "relaxed"]},
+    needs=GRAPHS,
+    covers=["cuStreamBeginCapture", "cuStreamEndCapture", "cuStreamIsCapturing", "cuGraphUpload"],
+)
 @program(oracle=oracle.pipeline, cases={"stream": ["blocking", "ptsz"], "mode": ["thread_local"]}, needs=GRAPHS)
 def pipeline(gpu: Gpu, data: Data, stream: str, mode: str) -> Iterator[Any]:
     """Captured copies, kernel, fill and host function do nothing until the graph is launched, then run each time."""
@@ -132,7 +137,7 @@ def long_capture(gpu: Gpu, data: Data, length: int) -> Iterator[Any]:
     yield gpu.download(x)
 
 
-@program(oracle=oracle.in_stream, needs=[*GRAPHS, "stream_priorities"])
+@program(oracle=oracle.in_stream, needs=[*GRAPHS, "stream_priorities"], covers=["cuGraphLaunch"])
 def in_stream(gpu: Gpu, data: Data) -> Iterator[Any]:
     """On every kind of stream a graph runs after the work before it, and before the work after it."""
     x = pinned_copy(gpu, data.bits("x", N))
@@ -181,7 +186,7 @@ def recaptured(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield work.host.copy()
 
 
-@program(oracle=oracle.external_events, needs=GRAPHS)
+@program(oracle=oracle.external_events, needs=GRAPHS, covers=["cuEventRecordWithFlags"])
 def external_events(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Events captured as external order each launch of the graph against streams outside it."""
     x, lane, before, after = pinned_copy(gpu, data.bits("x", N)), Lane(gpu), Lane(gpu), Lane(gpu)
