@@ -74,6 +74,14 @@ DEFECTS = [
         drivers=["580.178"],
         gpus=["H100", "H200"],
     ),
+    Defect(
+        "unmatched-edge-data",
+        "cuGraphRemoveDependencies removes an edge whose data does not match",
+        "contract/graph_edges.mixed_data",
+        ["RESULT removed_with_other_data bad=1 value=CUDA_SUCCESS"],
+        drivers=["580.178"],
+        gpus=["H200"],
+    ),
 ]
 
 

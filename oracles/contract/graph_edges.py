@@ -51,6 +51,7 @@ def listed(data: Data, edge: str) -> Iterator[Expected]:
 
 def mixed_data(data: Data) -> Iterator[Expected]:
     yield Expected("added_in_one_call", "ab+bc02")
+    yield Expected("removed_with_other_data", "CUDA_ERROR_INVALID_VALUE")
 
 
 def wide(data: Data, width: int) -> Iterator[Expected]:

@@ -66,7 +66,7 @@ def kinds(data: Data, kind: str, calls: str) -> Iterator[Expected]:
         return Expected(name, step(_effect(step(data.bits("x", WORDS), 1), kind, setting), 2))
 
     def read(when: str, setting: int) -> Iterator[Expected]:
-        yield Expected("fields_that_read_back_wrong", "", when=when)
+        yield Expected("fields_that_read_back_wrong", "none", when=when)
         yield ran(f"rebuilt_from_what_was_read_{when}", setting)
 
     yield Expected("cuGraphNodeGetType", f"CU_GRAPH_NODE_TYPE_{TYPES[kind]}")

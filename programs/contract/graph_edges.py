@@ -72,11 +72,12 @@ def listed(gpu: Gpu, data: Data, edge: str) -> Iterator[Any]:
 
 @program(oracle=oracle.mixed_data, needs=EDGES)
 def mixed_data(gpu: Gpu, data: Data) -> Iterator[Any]:
-    """Edges that are added in one call each get their own data."""
+    """Edges that are added in one call each get their own data, and are not removed under other data."""
     graph, step = new_graph(gpu), step_node(gpu, gpu.alloc(N), 1, N)
     a, b, c = (add(gpu, graph, step) for _ in range(3))
     newest(gpu).cu.cuGraphAddDependencies(graph, [a, b], [b, c], [nodes.edge_data(), nodes.edge_data(2)], 2)
     yield nodes.spell_edges(gpu, graph, {"a": a, "b": b, "c": c})
+    yield newest(gpu).code.cuGraphRemoveDependencies(graph, [a], [b], [nodes.edge_data(2)], 1)
 
 
 @program(oracle=oracle.wide, cases={"width": [1]}, needs=EDGES, covers=["cuGraphAddEmptyNode"])

@@ -56,10 +56,11 @@ class Bench:
 
     def __init__(self, gpu: Gpu, data: Data, kind: str, calls: str) -> None:
         self.gpu, self.kind, self.row, self.general = gpu, kind, KINDS[TYPES[kind]], calls == "general"
-        self.start, self.lane, self.outside = data.bits("x", WORDS), Lane(gpu), Lane(gpu)
+        self.start, self.lane, self.outside = pinned_copy(gpu, data.bits("x", WORDS)), Lane(gpu), Lane(gpu)
         self.x: Buffer | Array = gpu.pinned(WORDS) if kind == "host" else gpu.alloc(WORDS)
         self.at, self.result = self.x.ptr if isinstance(self.x, Buffer) else self.x.ctypes.data, gpu.pinned(WORDS)
         self.events = [gpu.event() for _ in range(3)]
+        gpu.sync()
         if kind == "library_kernel":
             self.library = gpu.cu.cuLibraryLoadData(gpu.image.code, None, None, 0, None, None, 0)
             gpu.defer(gpu.cu.cuLibraryUnload, self.library)
@@ -136,8 +137,8 @@ class Bench:
 
     def run(self, executable: Any, index: int, meanwhile: Callable[[], object] = tuple) -> Any:
         gpu, event = self.gpu, self.events[index]
-        gpu.cu.cuMemcpy(self.at, self.start, 4 * WORDS)
-        gpu.sync()
+        first, last = (self.outside if self.kind == kind else self.lane for kind in ("wait", "record"))
+        gpu.cu.cuMemcpyAsync(self.at, self.start, 4 * WORDS, first.stream)
         if self.kind == "wait":
             self.outside.late_step(self.x, 1, calls=15)
             self.outside.record(event)
@@ -146,8 +147,8 @@ class Bench:
             gpu.cu.cuStreamWaitEvent(self.outside.stream, event, 0)
             self.outside.step(self.x, 2)
         meanwhile()
+        gpu.cu.cuMemcpyAsync(self.result, self.at, 4 * WORDS, last.stream)
         gpu.sync()
-        gpu.cu.cuMemcpy(self.result, self.at, 4 * WORDS)
         return self.result.copy()
 
     def read_back(self, node: Any, index: int) -> Iterator[Any]:
@@ -157,7 +158,7 @@ class Bench:
             for name in {name for name in dir(given) if not name.startswith("_")} - _NOT_COMPARED:
                 if "MemoryType" not in name:  # the bindings raise for a zero
                     pairs[name] = getattr(got, name), getattr(given, name)
-            yield "+".join(f"{name}:{int(a)}" for name, (a, b) in sorted(pairs.items()) if int(a) != int(b))
+            yield "+".join(f"{name}:{int(a)}" for name, (a, b) in sorted(pairs.items()) if int(a) != int(b)) or "none"
         if self.kind == "child":  # which cannot be the child of a second node
             got = nodes.owned(self.gpu, self.gpu.cu.cuGraphClone(got))
         yield self.run(instantiate(self.gpu, self.build(got)[0]), index)
