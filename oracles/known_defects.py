@@ -24,6 +24,14 @@ DEFECTS = [
         gpus=["H100", "H200"],
     ),
     Defect(
+        "disabled-fill",
+        "neither the next graph node nor the host waits for the kernel before a disabled fill",
+        "defects/graphs.disabled[node=fill]",
+        ["RESULT first_node_wrote enabled=0 bad=1 value=1", "RESULT last_node_read enabled=0 bad=1 value=1"],
+        drivers=["580.178"],
+        gpus=["H100", "H200"],
+    ),
+    Defect(
         "stale-primary-flags",
         "cuDevicePrimaryCtxGetState misses the scheduling flags of cuCtxSetFlags",
         "contract/contexts.flags[setter=cuCtxSetFlags-getter=cuDevicePrimaryCtxGetState]",
