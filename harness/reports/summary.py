@@ -96,7 +96,7 @@ class Summary:
         steady = 0
         for key, results in repeated.items():
             seeds = [str(result.seed) for result in results if result.failed and not result.excused]
-            steady += not seeds
+            steady += not any(result.failed for result in results)
             if seeds:
                 rate = f"{len(seeds)} of {len(results)} ({len(seeds) / len(results):.0%})"
                 yield f"{text.name(key, len(self.targets) > 1)} failed {rate}, seeds {', '.join(_few(seeds, 50))}"
