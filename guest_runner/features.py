@@ -73,6 +73,8 @@ FEATURES = {
     "libcuda": Feature(hardware=True),
     "ptx_and_cubin": Feature(jit=True, hardware=True),
     "libraries": Feature(driver=table.since("cuKernelGetLibrary"), hardware=True),  # cuLibrary and cuKernel, whole
+    "launch_carveout": Feature(driver=12060, hardware=True),
+    "zstd_images": Feature(driver=12040, hardware=True),
     "fp16": Feature(capability=53, hardware=True),
     "warp_match": Feature(capability=70),
     "tensor_cores": Feature(capability=75, hardware=True),

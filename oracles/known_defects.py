@@ -90,6 +90,42 @@ DEFECTS = [
         drivers=["580.178"],
         gpus=["H200"],
     ),
+    Defect(
+        "global-alignment",
+        "a module's variables are aligned to 256 bytes at most",
+        "contract/modules.over_aligned",
+        ["RESULT all_aligned bad=1 value=False"],
+        drivers=["580.178"],
+        gpus=["H200"],
+    ),
+    Defect(
+        "unified-not-found",
+        "cuLibraryGetUnifiedFunction gives the wrong status for a name that it lacks",
+        "contract/modules.refused[call=unknown_unified_function]",
+        ["RESULT status bad=1 value=CUDA_ERROR_INVALID_VALUE"],
+        drivers=["580.178"],
+        gpus=["H200"],
+    ),
+    Defect(
+        "required-cluster",
+        "three calls do not treat a required size of cluster as cuda.h says",
+        "contract/functions.fixed_cluster",
+        [
+            "RESULT set bad=1 value=CUDA_ERROR_INVALID_VALUE",
+            "RESULT largest_cluster bad=1 value=portable",
+            "RESULT clusters_of_no_size bad=1 value=CUDA_SUCCESS",
+        ],
+        drivers=["580.178"],
+        gpus=["H200"],
+    ),
+    Defect(
+        "available-shared",
+        "cuOccupancyAvailableDynamicSMemPerBlock leaves room for one block too few",
+        "contract/functions.room_for_blocks",
+        ["RESULT resident bad=1 value=3"],
+        drivers=["580.178"],
+        gpus=["H200"],
+    ),
 ]
 
 

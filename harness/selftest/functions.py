@@ -57,6 +57,7 @@ UNKNOWABLE = _by_function(
     {
         "no other call gives it": "cuDeviceGetUuid:wrong-uuid cuDeviceGetName:wrong-name",
         "its wording is not promised": "cuGetErrorString:wrong-pStr",
+        "no documented compiler option makes a unified function": "cuLibraryGetUnifiedFunction:wrong-fptr",
     }
 )
 

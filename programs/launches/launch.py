@@ -16,13 +16,18 @@ from gpuvet.programs.support.lanes import Lane, waiter
 
 ONE = (1, 1, 1)
 _REAL = ["libcuda"]
+_CALLS = {"kernel": "cuLaunchKernel", "ex": "cuLaunchKernelEx", "cooperative": "cuLaunchCooperativeKernel"}
 _DYNAMIC_SHARED = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _STACK = driver.CUlimit.CU_LIMIT_STACK_SIZE
 _MOST_LOCAL = 512 << 10  # bytes a thread, on every architecture
 
 
-@program(oracle=oracle.entry_point, cases={"entry": oracle.ENTRIES}, needs=_REAL)
-@program(oracle=oracle.entry_point, cases={"entry": oracle.COOPERATIVE_ENTRIES}, needs=["cooperative"])
+def _call(case: dict[str, str]) -> list[str]:
+    return [_CALLS[case["entry"].partition("_")[0]]]
+
+
+@program(oracle=oracle.entry_point, cases={"entry": oracle.ENTRIES}, needs=_REAL, covers=_call)
+@program(oracle=oracle.entry_point, cases={"entry": oracle.COOPERATIVE_ENTRIES}, needs=["cooperative"], covers=_call)
 def entry_point(gpu: Gpu, data: Data, entry: str) -> Iterator[Any]:
     """A launch gets its arguments, shape and shared memory, and runs once, in its place in its stream."""
     x = gpu.upload(data.bits("x", oracle.THREADS))

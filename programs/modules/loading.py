@@ -1,7 +1,6 @@
 """Every way to load code, its globals and constants, reloading, and the library API."""
 
 import struct
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,10 +8,10 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu, Wrong, poisoned, program
-from gpuvet.oracles.data import Array
+from gpuvet import Data, Gpu, Wrong, program
 from gpuvet.oracles.modules import loading as oracle
 from gpuvet.oracles.modules.loading import BANK, BANK_ROUNDS, LARGE, ODD, STAMP, N
+from gpuvet.programs.support import images
 from gpuvet.programs.support.leaks import leak
 from gpuvet.programs.support.pages import host_array
 
@@ -21,34 +20,21 @@ _LIBRARY_LOADERS = ["cuLibraryLoadData", "cuLibraryLoadFromFile"]
 _NO_OPTIONS = (None, None, 0, None, None, 0)
 
 
-def _library(gpu: Gpu, source: bytes, by: str = "cuLibraryLoadData") -> Any:
-    library = getattr(gpu.cu, by)(source, *_NO_OPTIONS)
-    gpu.defer(gpu.cu.cuLibraryUnload, library)
-    return library
-
-
-def _module(gpu: Gpu, source: bytes | int, by: str = "cuModuleLoadData", *options: Any) -> Any:
-    module = getattr(gpu.cu, by)(source, *options)
-    gpu.defer(gpu.cu.cuModuleUnload, module)
-    return module
-
-
 def _load(gpu: Gpu, by: str, code: bytes) -> Any:
     if by == "cuLinkComplete":
         link = gpu.cu.cuLinkCreate(0, None, None)
         gpu.defer(gpu.cu.cuLinkDestroy, link)
         gpu.cu.cuLinkAddData(link, driver.CUjitInputType.CU_JIT_INPUT_PTX, code, len(code), b"loading", 0, None, None)
-        return _module(gpu, int(gpu.cu.cuLinkComplete(link)[0]))
-    if by in ("cuModuleLoad", "cuLibraryLoadFromFile"):
-        file = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115 (a lazy loader may read it until the unload)
-        gpu.defer(file.close)
-        file.write(code)
-        code = file.name.encode()
+        return images.module(gpu, int(gpu.cu.cuLinkComplete(link)[0]))
+    if by in images.FROM_FILE:
+        code = images.file(gpu, code)
     if by in _LIBRARY_LOADERS:
-        return gpu.cu.cuLibraryGetModule(_library(gpu, code, by))
+        return gpu.cu.cuLibraryGetModule(images.library(gpu, code, by))
     if by == "cuModuleLoadDataEx":
-        return _module(gpu, code, by, 1, [driver.CUjit_option.CU_JIT_MAX_REGISTERS], [64])
-    return _module(gpu, code, by)
+        module = gpu.cu.cuModuleLoadDataEx(code, 1, [driver.CUjit_option.CU_JIT_MAX_REGISTERS], [64])
+        gpu.defer(gpu.cu.cuModuleUnload, module)
+        return module
+    return images.module(gpu, code, by)
 
 
 def _kernel(gpu: Gpu, module: Any, name: str) -> Any:
@@ -59,12 +45,6 @@ def _stamped(gpu: Gpu, stamp: int) -> bytes:
     """The image with another first value for `stamp`. A driver that caches by size or by a prefix mistakes it."""
     code = gpu.image.code.replace(struct.pack("I", STAMP), struct.pack("I", stamp))
     return code.replace(b"= %d;" % STAMP, b"= %d;" % stamp)
-
-
-def _read(gpu: Gpu, address: int, n: int, dtype: Any = np.uint32) -> Array:
-    array = poisoned(n, dtype)
-    gpu.cu.cuMemcpyDtoH(array, address, array.nbytes)
-    return array
 
 
 @program(oracle=oracle.loaded, cases={"by": _LOADERS, "image": ["code"]})
@@ -86,9 +66,9 @@ def first_value(gpu: Gpu, data: Data, variable: str) -> Iterator[Any]:
     gpu.cu.cuMemsetD8(gpu.cu.cuModuleGetGlobal(earlier, variable.encode())[0], 0x77, nbytes)
     gpu.sync()
     gpu.cu.cuModuleUnload(earlier)
-    address, size = gpu.cu.cuModuleGetGlobal(_module(gpu, gpu.image.code), variable.encode())
+    address, size = gpu.cu.cuModuleGetGlobal(images.module(gpu, gpu.image.code), variable.encode())
     yield size
-    yield _read(gpu, address, nbytes, np.uint8)
+    yield images.read(gpu, address, nbytes, np.uint8)
 
 
 @program(oracle=oracle.variables, cases={"through": ["module"]})
@@ -96,24 +76,24 @@ def first_value(gpu: Gpu, data: Data, variable: str) -> Iterator[Any]:
 def variables(gpu: Gpu, data: Data, through: str) -> Iterator[Any]:
     """Copies and kernels see the same global variables."""
     if through == "library":
-        owner, find = _library(gpu, gpu.image.code), gpu.cu.cuLibraryGetGlobal
+        owner, find = images.library(gpu, gpu.image.code), gpu.cu.cuLibraryGetGlobal
         module = gpu.cu.cuLibraryGetModule(owner)
     else:
-        module = owner = _module(gpu, gpu.image.code)
+        module = owner = images.module(gpu, gpu.image.code)
         find = gpu.cu.cuModuleGetGlobal
     large, odd, primes = (find(owner, name)[0] for name in (b"large", b"odd", b"primes"))
     gpu.cu.cuMemcpyHtoD(large, data.bits("large", LARGE), 4 * LARGE)
     gpu.cu.cuMemcpyHtoD(odd, data.bits("odd", ODD, np.uint8), ODD)
     _kernel(gpu, module, "step_globals").cover(LARGE)(5)
-    yield _read(gpu, large, LARGE)
-    yield _read(gpu, odd, ODD, np.uint8)
-    yield _read(gpu, primes, oracle.PRIMES.size)
+    yield images.read(gpu, large, LARGE)
+    yield images.read(gpu, odd, ODD, np.uint8)
+    yield images.read(gpu, primes, oracle.PRIMES.size)
 
 
 @program(oracle=oracle.constants, cases={"copy": ["cuMemcpyHtoDAsync", "cuMemcpyDtoDAsync"]})
 def constants(gpu: Gpu, data: Data, copy: str) -> Iterator[Any]:
     """Each kernel on a stream reads the constants that were copied just before it, not stale or later ones."""
-    module, values = _module(gpu, gpu.image.code), data.bits("bank", BANK_ROUNDS * BANK)
+    module, values = images.module(gpu, gpu.image.code), data.bits("bank", BANK_ROUNDS * BANK)
     bank, read_bank = gpu.cu.cuModuleGetGlobal(module, b"bank")[0], _kernel(gpu, module, "read_bank")
     pinned, stream, outs = gpu.pinned(values.size), gpu.stream(), [gpu.alloc(BANK) for _ in range(BANK_ROUNDS)]
     pinned[:] = values
@@ -160,8 +140,8 @@ def reloaded(gpu: Gpu, data: Data, times: int) -> Iterator[Any]:
     yield gpu.download(out)
 
 
-@program(oracle=oracle.unload_leak, cases={"by": ["cuModuleUnload"]})
-@program(oracle=oracle.unload_leak, cases={"by": ["cuLibraryUnload"]}, needs=["libraries"])
+@program(oracle=oracle.unload_leak, cases={"by": ["cuModuleUnload"]}, covers=["cuModuleUnload"])
+@program(oracle=oracle.unload_leak, cases={"by": ["cuLibraryUnload"]}, needs=["libraries"], covers=["cuLibraryUnload"])
 def unload_leak(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
     """Unloading gives back the memory of the variables."""
 
@@ -178,16 +158,20 @@ def unload_leak(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
     yield leak(gpu, cycle)
 
 
-@program(oracle=oracle.library_kernel, needs=["libraries"])
+@program(
+    oracle=oracle.library_kernel,
+    needs=["libraries"],
+    covers=["cuLibraryGetModule", "cuKernelGetFunction", "cuKernelGetLibrary"],
+)
 def library_kernel(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A library's kernel, its function and its module's function are one kernel with one set of variables."""
-    library, out = _library(gpu, gpu.image.code), gpu.alloc(3)
+    library, out = images.library(gpu, gpu.image.code), gpu.alloc(3)
     kernel = gpu.cu.cuLibraryGetKernel(library, b"tick")
     in_module = gpu.cu.cuModuleGetFunction(gpu.cu.cuLibraryGetModule(library), b"tick")
     for index, handle in enumerate([driver.CUfunction(int(kernel)), gpu.cu.cuKernelGetFunction(kernel), in_module]):
         replace(gpu.kernels.tick, handle=handle).grid(1, 1)(out[index:])
     yield gpu.download(out)
-    yield _read(gpu, gpu.cu.cuLibraryGetGlobal(library, b"counter")[0], 1)
+    yield images.read(gpu, gpu.cu.cuLibraryGetGlobal(library, b"counter")[0], 1)
     yield int(gpu.cu.cuKernelGetLibrary(kernel)) == int(library)
     mixture, names = gpu.cu.cuLibraryGetKernel(library, b"mixture"), driver.CUfunction_attribute
     yield gpu.cu.cuKernelGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, mixture, gpu.device)
@@ -201,7 +185,7 @@ def managed_variable(gpu: Gpu, data: Data) -> Iterator[Any]:
     """The host and a kernel share a library's managed variable."""
     # Made managed here, not in the source, which must load on devices without managed memory too.
     plain = b".align 4 .u32 counter"
-    library = _library(gpu, gpu.image.ptx.replace(plain, b".attribute(.managed) " + plain))
+    library = images.library(gpu, gpu.image.ptx.replace(plain, b".attribute(.managed) " + plain))
     tick, out = _kernel(gpu, gpu.cu.cuLibraryGetModule(library), "tick"), gpu.alloc(1)
     address, size = gpu.cu.cuLibraryGetManaged(library, b"counter")
     if not address:
@@ -221,10 +205,18 @@ def listed(gpu: Gpu, data: Data, through: str) -> Iterator[Any]:
     """The driver lists every kernel once, with its name and the layout of its parameters."""
     cu = gpu.cu
     if through == "library":
-        owner, count, each = _library(gpu, gpu.image.code), cu.cuLibraryGetKernelCount, cu.cuLibraryEnumerateKernels
+        owner, count, each = (
+            images.library(gpu, gpu.image.code),
+            cu.cuLibraryGetKernelCount,
+            cu.cuLibraryEnumerateKernels,
+        )
         name, parameter = cu.cuKernelGetName, cu.cuKernelGetParamInfo
     else:
-        owner, count, each = _module(gpu, gpu.image.code), cu.cuModuleGetFunctionCount, cu.cuModuleEnumerateFunctions
+        owner, count, each = (
+            images.module(gpu, gpu.image.code),
+            cu.cuModuleGetFunctionCount,
+            cu.cuModuleEnumerateFunctions,
+        )
         name, parameter = cu.cuFuncGetName, cu.cuFuncGetParamInfo
     if (kernels := count(owner)) != len(gpu.image.signatures):
         raise Wrong(f"the {through} has {len(gpu.image.signatures)} kernels, and the driver counts {kernels}")

@@ -27,10 +27,11 @@ def attempt(
     *args: Buffer | np.generic | bytes,
     shared: int = 0,
     cluster: Three = (),
+    attributes: Sequence[Any] = (),
 ) -> Status:
     """`entry` is kernel, ex or cooperative, and after an underscore `extra` or a launch attribute."""
     call, _, variant = entry.partition("_")
-    arguments, packed = kernel.arguments(*args), _packed(args)
+    arguments, packed = kernel.arguments(*args), _packed(kernel, args)
     size = ctypes.c_size_t(packed.size)
     extra = np.array([_BUFFER_POINTER, packed.ctypes.data, _BUFFER_SIZE, ctypes.addressof(size), _END], np.uint64)
     given = (0, extra) if variant == "extra" else (arguments.address, 0)
@@ -40,7 +41,7 @@ def attempt(
         status = lane.code.cuLaunchCooperativeKernel(kernel.handle, *grid, *block, shared, lane.stream, given[0])
     else:
         config = configuration(lane, grid, block, shared)
-        if attributes := _attributes(lane, variant, cluster):
+        if attributes := [*attributes, *_attributes(lane, variant, cluster)]:
             config.attrs, config.numAttrs = attributes, len(attributes)
         status = lane.code.cuLaunchKernelEx(config, kernel.handle, *given)
     packed[:] = 0  # the driver must have taken its own copy
@@ -66,15 +67,12 @@ def survey(lane: Lane, entry: str, data: Data, x: Buffer) -> None:
     launch(lane, entry, lane.gpu.kernels.survey, oracle.GRID, oracle.BLOCK, x, *arguments, shared=oracle.SHARED)
 
 
-def _packed(args: Sequence[Buffer | np.generic | bytes]) -> Any:
-    """The arguments as the kernel lays them out: each scalar aligned to its size."""
+def _packed(kernel: Kernel, args: Sequence[Buffer | np.generic | bytes]) -> Any:
+    """The arguments as the kernel lays them out."""
     packed = bytearray()
-    for arg in args:
+    for arg, parameter in zip(args, kernel.params, strict=True):
         value = np.uint64(arg.ptr) if isinstance(arg, Buffer) else arg
-        if isinstance(value, np.generic):
-            packed += bytes(-len(packed) % value.itemsize) + value.tobytes()
-        else:
-            packed += value
+        packed += bytes(-len(packed) % parameter.alignment) + (value if isinstance(value, bytes) else value.tobytes())
     return np.frombuffer(packed, np.uint8)
 
 
