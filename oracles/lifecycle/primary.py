@@ -26,3 +26,11 @@ def life(data: Data) -> Iterator[Expected]:
     yield Expected("after_the_reset", step(data.bits("x", N), 2))
     yield Expected("active_after_the_last_release", 0)
     yield Expected("one_release_too_many", NO_CONTEXT)
+
+
+def reset(data: Data) -> Iterator[Expected]:
+    yield Expected("heap_in_first_sizes", 2.0, when="set")
+    yield Expected("cache_config", 2, when="set")
+    yield Expected("current_after_the_last_release", True)
+    yield Expected("heap_in_first_sizes", 1.0, when="reset")
+    yield Expected("cache_config", 0, when="reset")

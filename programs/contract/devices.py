@@ -112,6 +112,17 @@ def ordinals(gpu: Gpu, data: Data) -> Iterator[Any]:
         yield getattr(gpu.code, call)(*inputs.get(call, [count]))
 
 
+@program(oracle=consistent, needs=["libcuda"], covers=["cuDeviceGetName"])
+def short_name(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """A buffer of any length gets as much of the name as leaves room for a terminator, and is not overrun."""
+    ask = gpu.via("dlsym").cu.cuDeviceGetName
+    whole = ask(256, gpu.device).partition(b"\0")[0]
+    ascending(1, ("the length of the name", len(whole)), 255)
+    for length in (2, len(whole), len(whole) + 1):
+        same(f"the name in {length} bytes", ask(length, gpu.device), "cut to fit it", whole[: length - 1] + b"\0")
+    yield "hold"
+
+
 @program(oracle=oracle.by_address, covers=["cuDeviceGetByPCIBusId"])
 def by_address(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Each documented form of the PCI address leads to the device."""

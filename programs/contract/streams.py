@@ -123,6 +123,7 @@ def identities(gpu: Gpu, data: Data) -> Iterator[Any]:
 
 
 @program(oracle=oracle.many, cases=[{"made": 300, "live": 20}], needs=["libcuda"])
+@program(oracle=oracle.many, cases=[{"made": 20_000, "live": 10_000}], needs=["libcuda"], level="full")
 def many(gpu: Gpu, data: Data, made: int, live: int) -> Iterator[Any]:
     """Each of many streams works, keeps its own flags, and has an id that no earlier one had."""
     gpu.require_memory(live * _STREAM_BYTES)
@@ -206,6 +207,7 @@ def recorded_again(gpu: Gpu, data: Data) -> Iterator[Any]:
 
 
 @program(oracle=oracle.many_events, cases={"events": [10_100]}, needs=["libcuda"])
+@program(oracle=oracle.many_events, cases={"events": [70_000]}, needs=["libcuda"], level="full")
 def many_events(gpu: Gpu, data: Data, events: int) -> Iterator[Any]:
     """Many timed events live at once, and their times are in the order of their records."""
     cu, stream, made = gpu.cu, gpu.stream(), list[Any]()

@@ -58,3 +58,20 @@ def run(gpu: Gpu, data: Data) -> Iterator[Any]:
     cu.cuDevicePrimaryCtxRelease(gpu.device)
     yield _active(gpu)
     yield code.cuDevicePrimaryCtxRelease(gpu.device)
+
+
+@program(oracle=oracle.reset, fresh=True, context=False, needs=["libcuda"], level="full")
+def reset(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """A reset brings back the first limits and preferences, and the last release leaves the context current."""
+    cu, limit = gpu.cu, driver.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE
+    enter_primary(gpu)
+    context, first = int(cu.cuCtxGetCurrent()), cu.cuCtxGetLimit(limit)
+    cu.cuCtxSetLimit(limit, 2 * first)
+    cu.cuCtxSetCacheConfig(driver.CUfunc_cache.CU_FUNC_CACHE_PREFER_L1)
+    yield from (cu.cuCtxGetLimit(limit) / max(1, first), int(cu.cuCtxGetCacheConfig()))
+    cu.cuDevicePrimaryCtxReset(gpu.device)
+    cu.cuDevicePrimaryCtxRelease(gpu.device)
+    yield int(cu.cuCtxGetCurrent()) == context
+    enter_primary(gpu)
+    yield from (cu.cuCtxGetLimit(limit) / max(1, first), int(cu.cuCtxGetCacheConfig()))
+    cu.cuDevicePrimaryCtxRelease(gpu.device)

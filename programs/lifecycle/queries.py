@@ -64,7 +64,7 @@ def memory(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield "hold"
 
 
-@program(oracle=consistent, covers=["cuDeviceGetName", "cuDeviceGetUuid"])
+@program(oracle=consistent, covers=["cuDeviceGetUuid"])
 def identity(gpu: Gpu, data: Data) -> Iterator[Any]:
     """The device has a name, which a short buffer cuts, and a UUID, which stays."""
     name, short = (gpu.cu.cuDeviceGetName(length, gpu.device).partition(b"\0")[0] for length in (256, 4))
