@@ -28,6 +28,7 @@ class Type(NamedTuple):
     size: int
 
     @property
+    @functools.cache  # noqa: B019  (a type lives as long as the table)
     def members(self) -> list[Member]:
         rows = [re.split(r"(?<=\d) | (?=[\w.]*$)", row) for row in _TABLE["types"][self.name]["members"]]
         ends = [*(int(offset) for offset, _, _ in rows[1:]), self.size]

@@ -1,0 +1,3 @@
+#include "step.cuh"
+
+__device__ u32 counter[3];
