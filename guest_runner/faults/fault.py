@@ -96,6 +96,7 @@ class Fault:
     accounting: bool = False  # it shows in cuMemGetInfo, which other processes disturb
     canary: bool = False  # results come out right, and only --canary can tell
     jit: bool = False  # it hands the driver PTX in place of a cubin
+    nulls: bool = False  # it also sees calls with a null output, which comes back as None
     native: bool = False  # it is in libcuda.c, for programs that do not pass through Python
 
 

@@ -159,7 +159,7 @@ def pooled_frees_never_credited(call: Call, size: int, stream: Any) -> Reply | N
     return call.refuse("OUT_OF_MEMORY", 1) if size < total < call.state["bytes"] else None
 
 
-@fault("cuMemGetInfo", needs="libcuda", silent=False)
+@fault("cuMemGetInfo", needs="libcuda", silent=False, nulls=True)
 def null_output_of_memory_info_crashes(call: Call) -> Reply | None:
     """cuMemGetInfo writes through both of its pointers, though one is null."""
     if call.null:

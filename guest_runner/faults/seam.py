@@ -58,6 +58,8 @@ class Seam:
             call, reply = Call(site, args), None
             allowed = not self._generic or self._waits.allows(self._generic, name, args)
             for planted in (self._concerned(name) if self._changing else concerned) if allowed else ():
+                if call.null and not (planted.fault.nulls or planted.fault.area == AREA):
+                    continue
                 call.n, call.state = next(planted.count), planted.state
                 try:
                     reply = planted.fault.act(call, *args)
@@ -65,7 +67,7 @@ class Seam:
                     self.reached.add(planted.fault.name)
             if reply is None or self._tell is None:
                 reply = call.reply()
-            if name in WATCHED and fits:
+            if name in WATCHED and fits and not call.null:
                 self.ledger.note(name, args, reply)
             return reply
 
