@@ -152,9 +152,9 @@ def _per_thread(by: str, w: World, name: str) -> Faults:
 
     reference = Trial(w, name, w.door)
     batch = name.startswith("cuMemcpy") and "Batch" in name  # cuda.h forbids them the null stream
-    for abi, first, _ in trials.offered(w, name):
+    for abi, _, _ in trials.offered(w, name):
         if abi.per_thread:
-            door = w.gpu.via(by, first, per_thread=True)
+            door = w.gpu.via(by, abi.per_thread[1], per_thread=True)
             yield from _agrees(reference, door, around=beside_a_capture, stream=w.stream if batch else 0)
     if "what changed" in reference.seen and "Instantiate" not in name and not batch:
         door = w.gpu.via(by, w.version)
