@@ -126,6 +126,38 @@ DEFECTS = [
         drivers=["580.178"],
         gpus=["H200"],
     ),
+    Defect(
+        "pool-still-used",
+        "a pool counts what cuMemFree has freed as used",
+        "contract/pools.freed_at_once",
+        ["RESULT USED_MEM_CURRENT bad=1 value=1048576"],
+        drivers=["580.178"],
+        gpus=["H200"],
+    ),
+    Defect(
+        "unmapped-tail",
+        "cuMemMapArrayAsync drops a mipmap's tail from a list that also has its tiles",
+        "contract/arrays.mixed_list",
+        ["RESULT texel of=tail bad=1 value=0"],
+        drivers=["580.178"],
+        gpus=["H200"],
+    ),
+    Defect(
+        "lost-border-colour",
+        "cuTexObjectGetTextureDesc does not write borderColor",
+        "contract/textures.border_colour",
+        ["RESULT borderColor bad=1 value=0.0+0.0+0.0+0.0"],
+        drivers=["580.178"],
+        gpus=["H200"],
+    ),
+    Defect(
+        "absent-view",
+        "cuTexObjectGetResourceViewDesc succeeds for a texture that has no view",
+        "contract/textures.no_view",
+        ["RESULT refused bad=1 value=CUDA_SUCCESS"],
+        drivers=["580.178"],
+        gpus=["H200"],
+    ),
 ]
 
 

@@ -159,6 +159,12 @@ def pooled_frees_never_credited(call: Call, size: int, stream: Any) -> Reply | N
     return call.refuse("OUT_OF_MEMORY", 1) if size < total < call.state["bytes"] else None
 
 
+@fault("cuMemAllocAsync", needs="pools", silent=False, history=True)
+def pooled_slots_never_reused(call: Call, size: int, stream: Any) -> Reply | None:
+    """Each stream-ordered allocation takes one of 16,384 slots that no free gives back, and then they are refused."""
+    return call.refuse("OUT_OF_MEMORY", 1) if call.n > 16_384 else None
+
+
 @fault("cuMemGetInfo", needs="libcuda", silent=False, nulls=True)
 def null_output_of_memory_info_crashes(call: Call) -> Reply | None:
     """cuMemGetInfo writes through both of its pointers, though one is null."""

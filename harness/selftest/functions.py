@@ -35,6 +35,7 @@ UNCHECKED = _by_function(
         """,
         "could fill a shared machine's disk with core dumps": "cuCoredumpSetAttribute cuCoredumpSetAttributeGlobal",
         "needs a GPU with a decompression engine": "cuMemBatchDecompressAsync",
+        "needs sm_100 to use the map that it makes": "cuTensorMapEncodeIm2colWide",
     }
 )
 
@@ -58,6 +59,9 @@ UNKNOWABLE = _by_function(
         "no other call gives it": "cuDeviceGetUuid:wrong-uuid cuDeviceGetName:wrong-name",
         "its wording is not promised": "cuGetErrorString:wrong-pStr",
         "no documented compiler option makes a unified function": "cuLibraryGetUnifiedFunction:wrong-fptr",
+        "is opaque, and the GPU does not read the word that the fault changes": """
+            cuTensorMapEncodeTiled:wrong-tensorMap cuTensorMapEncodeIm2col:wrong-tensorMap
+        """,
     }
 )
 

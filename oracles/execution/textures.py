@@ -42,7 +42,7 @@ def coordinates(data: Data, layout: str, edge: str, blend: bool) -> Array:
     return np.stack([x + 0.5 * blend, y, z, 0 * z], axis=1).astype(np.float32)
 
 
-def _inside(index: Array, length: int, edge: str) -> Array:
+def inside(index: Array, length: int, edge: str) -> Array:
     if edge == "mirror":
         return np.minimum(index % (2 * length), (-1 - index) % (2 * length))
     return index % length if edge == "wrap" else index.clip(0, length - 1)
@@ -51,12 +51,12 @@ def _inside(index: Array, length: int, edge: str) -> Array:
 def sampled(data: Data, layout: str) -> Iterator[Expected]:
     image, (x, y, z) = texels(data, layout), _indices(data, layout)
     for edge, blend in SAMPLINGS:
-        row, column = _inside(y, HEIGHT, edge), _inside(x, WIDTH, edge)
+        row, column = inside(y, HEIGHT, edge), inside(x, WIDTH, edge)
         values = image[z, row, column]
         if edge == "border":
             values[(row != y) | (column != x)] = BORDER
         if blend:
-            values = (values + image[z, row, _inside(x + 1, WIDTH, edge)]) / np.float32(2)
+            values = (values + image[z, row, inside(x + 1, WIDTH, edge)]) / np.float32(2)
         yield Expected("sampled", values, edge=edge, blend=blend)
 
 

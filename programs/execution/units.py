@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu, poisoned, program
+from gpuvet import Data, Gpu, program
 from gpuvet.oracles.execution import textures as texture_oracle
 from gpuvet.oracles.execution import units as oracle
 from gpuvet.oracles.execution.units import BLOCK, OPERANDS, THREADS
-from gpuvet.programs.support import descriptors
+from gpuvet.programs.support import arrays, descriptors
 
 
 @program(oracle=oracle.atomics, cases={"memory": ["global", "shared"]})
@@ -87,7 +87,12 @@ def product(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     yield gpu.download(c)
 
 
-@program(oracle=texture_oracle.linear, cases={"objects": [300]}, needs=["textures"])
+@program(
+    oracle=texture_oracle.linear,
+    cases={"objects": [300]},
+    needs=["textures"],
+    covers=["cuTexObjectCreate", "cuTexObjectDestroy"],
+)
 def linear_textures(gpu: Gpu, data: Data, objects: int) -> Iterator[Any]:
     """Each of many texture objects fetches from its own range of memory, also when its handle is a reused one."""
     stride, alignment = texture_oracle.STRIDE, 4 * texture_oracle.STRIDE
@@ -124,16 +129,15 @@ def textures(gpu: Gpu, data: Data, layout: str) -> Iterator[Any]:
         yield gpu.download(out)
 
 
-@program(oracle=texture_oracle.surface, needs=["textures"])
+@program(oracle=texture_oracle.surface, needs=["textures"], covers=["cuSurfObjectCreate", "cuSurfObjectDestroy"])
 def surface(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A kernel reads and writes an array through a surface object."""
     texels = texture_oracle.texels(data, "2d")
     resource = descriptors.array_resource(gpu, texels, driver.CUDA_ARRAY3D_SURFACE_LDST)
-    handle, result = gpu.cu.cuSurfObjectCreate(resource), poisoned(texels.shape, texels.dtype)
+    handle = gpu.cu.cuSurfObjectCreate(resource)
     gpu.defer(gpu.cu.cuSurfObjectDestroy, handle)
     gpu.kernels.add_to_surface.grid(*texels.shape[1:])(int(handle), 0.5)
-    descriptors.read_array(gpu, resource, result)
-    yield result
+    yield arrays.get(gpu, resource.res.array.hArray, texels)
 
 
 @program(oracle=oracle.cp_async, cases={"taken": [16, 5]}, needs=["cp_async"])
@@ -145,7 +149,12 @@ def cp_async(gpu: Gpu, data: Data, taken: int) -> Iterator[Any]:
     yield gpu.download(out)
 
 
-@program(oracle=oracle.bulk_tensor, cases={"address": ["encoded", "replaced"]}, needs=["bulk_tensor"])
+@program(
+    oracle=oracle.bulk_tensor,
+    cases={"address": ["encoded", "replaced"]},
+    needs=["bulk_tensor"],
+    covers=lambda case: ["cuTensorMapReplaceAddress"] if case["address"] == "replaced" else [],
+)
 def bulk_tensor(gpu: Gpu, data: Data, address: str) -> Iterator[Any]:
     """Tiles move through tensor maps; beyond the matrix's edge a load gives zeros and a store writes nothing."""
     source, target = (gpu.upload(data.bits(label, oracle.MATRIX)) for label in ("source", "target"))

@@ -6,7 +6,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu, program
+from gpuvet import Data, Gpu, Wrong, program
 from gpuvet.oracles.lifecycle import processes as oracle
 from gpuvet.oracles.lifecycle.contexts import N
 from gpuvet.programs.support.leaks import ROUNDS, leak
@@ -61,7 +61,12 @@ def _importer(gpu: Gpu) -> Script:
     yield get(gpu, second)
     gpu.cu.cuEventDestroy(event)
     gpu.cu.cuIpcCloseMemHandle(first)
-    gpu.cu.cuIpcCloseMemHandle(second)
+    if open_memory(handles[1]) != second:
+        raise Wrong("cuIpcOpenMemHandle gave a new address for a handle that is already open")
+    for left in (1, 0):
+        gpu.cu.cuIpcCloseMemHandle(second)
+        if (gpu.code.cuMemGetAddressRange(second) == "CUDA_SUCCESS") != bool(left):
+            raise Wrong(f"memory that was opened twice is {'gone after one' if left else 'there after two'} closes")
     again = open_memory(handles[1])
     yield get(gpu, again)
     _get_busy(gpu)
@@ -84,7 +89,18 @@ def _abandon(peer: Peer, by: str) -> None:
 # faults=True, since the kernel may log an Xid as it takes a killed process off the device.
 # It also lets this process exit with nothing synchronised or released.
 @program(
-    oracle=oracle.shared, needs=["ipc", "second_context", "unified_addressing"], fresh=True, context=False, faults=True
+    oracle=oracle.shared,
+    needs=["ipc", "second_context", "unified_addressing"],
+    fresh=True,
+    context=False,
+    faults=True,
+    covers=[
+        "cuIpcGetMemHandle",
+        "cuIpcOpenMemHandle",
+        "cuIpcCloseMemHandle",
+        "cuIpcGetEventHandle",
+        "cuIpcOpenEventHandle",
+    ],
 )
 def shared(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Two processes share memory, in the order of a shared event; one is killed busy, and the other exits busy."""

@@ -1,13 +1,11 @@
 """Allocating: accounting, running out and recovering, what a pointer's attributes say, and a scrub of free memory."""
 
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from cuda.bindings import driver
 
 from gpuvet import Data, Gpu, Skip, program
 from gpuvet.oracles.copies.plans import noise, round_up
@@ -17,8 +15,21 @@ from gpuvet.oracles.memory.allocations import EDGE, QUERIED, SAMPLED
 from gpuvet.programs.memory import scrubbing
 from gpuvet.programs.memory.accounts import misaccounted
 from gpuvet.programs.support import kinds, pattern
-from gpuvet.programs.support.kinds import ROW, Block
+from gpuvet.programs.support.kinds import ROW, Block, ask, pointer_attribute
 from gpuvet.programs.support.leaks import leak
+
+# What each kind's case proves, of the calls that make and free it.
+_COUNTED = {
+    "virtual": ["cuMemRelease"],
+    "array": ["cuArrayDestroy"],
+    "mipmap": ["cuMipmappedArrayDestroy"],
+}
+_KNOWN = {
+    "device": ["cuMemFree", "cuPointerGetAttribute", "cuPointerGetAttributes"],
+    "managed": ["cuMemAllocManaged"],
+    "pinned": ["cuMemAllocHost", "cuMemFreeHost"],
+    "registered": ["cuMemHostRegister", "cuMemHostUnregister"],
+}
 
 
 def _kinds(*names: str, **more: int) -> list[dict[str, Any]]:
@@ -31,7 +42,7 @@ def _still_works(gpu: Gpu, data: Data) -> Array:
     return pattern.sample(gpu, data, block.ptr, SAMPLED)
 
 
-@program(oracle=oracle.totals)
+@program(oracle=oracle.totals, covers=["cuMemGetInfo"])
 def totals(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Free memory is no more than the total, and the total no more than the device has."""
     (free, total), installed = gpu.cu.cuMemGetInfo(), gpu.cu.cuDeviceTotalMem(gpu.device)
@@ -40,25 +51,17 @@ def totals(gpu: Gpu, data: Data) -> Iterator[Any]:
     )
 
 
-def _take(gpu: Gpu, kind: str, nbytes: int) -> Callable[[], object]:
-    if kind != "array":
-        return Block(gpu, kind, nbytes).free
-    descriptor = driver.CUDA_ARRAY_DESCRIPTOR()
-    descriptor.Format, descriptor.NumChannels = driver.CUarray_format.CU_AD_FORMAT_UNSIGNED_INT32, 4
-    descriptor.Width, descriptor.Height = 1024, nbytes // (16 * 1024)
-    return partial(gpu.cu.cuArrayDestroy, gpu.cu.cuArrayCreate(descriptor))
-
-
 @program(
     oracle=oracle.accounting,
-    cases=_kinds("device", "pitched", "pool", "own_pool", "virtual", "array", mib=64),
+    cases=_kinds("device", "pitched", "pool", "own_pool", "virtual", "array", "mipmap", mib=64),
     needs=kinds.needs(),
+    covers=lambda case: _COUNTED.get(case["kind"], []),
 )
 @program(oracle=oracle.accounting, cases=_kinds("device", mib=4100), needs=kinds.needs())
 def accounting(gpu: Gpu, data: Data, kind: str, mib: int) -> Iterator[Any]:
     """Free memory falls by about the size of an allocation, and comes back when it is freed."""
     gpu.require_memory(mib << 20)
-    yield misaccounted(gpu, mib << 20, partial(_take, gpu, kind, mib << 20))
+    yield misaccounted(gpu, mib << 20, lambda: Block(gpu, kind, mib << 20).free)
 
 
 @program(oracle=oracle.leaks, cases=_kinds("pitched", "virtual", "array"), needs=kinds.needs())
@@ -66,10 +69,10 @@ def leaks(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     """Rounds of allocating and freeing, in sizes above and below a page, lose no memory."""
 
     def cycle() -> None:
-        for free in [_take(gpu, kind, nbytes) for nbytes in (1 << 19, 1 << 19, 3 << 19, 5 << 19) * 2]:
-            free()
+        for block in [Block(gpu, kind, nbytes) for nbytes in (1 << 19, 1 << 19, 3 << 19, 5 << 19) * 2]:
+            block.free()
 
-    yield leak(gpu, cycle)
+    yield leak(gpu, cycle, kind)
 
 
 @program(oracle=oracle.sizes, cases=_kinds("device", "pool", "pinned", "managed"), needs=kinds.needs())
@@ -100,7 +103,7 @@ def far_end(gpu: Gpu, data: Data, kind: str, mib: int) -> Iterator[Any]:
     yield end.read()
 
 
-@program(oracle=oracle.crowd, cases={"count": [5100]})
+@program(oracle=oracle.crowd, cases={"count": [5100]}, covers=["cuMemGetAddressRange"])
 @program(oracle=oracle.crowd, cases={"count": [66_000]}, level="full")
 def crowd(gpu: Gpu, data: Data, count: int) -> Iterator[Any]:
     """Thousands of allocations that are live at once lie apart; the driver knows each until it is freed."""
@@ -155,55 +158,48 @@ def exhaustion(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield _still_works(gpu, data)
 
 
-def _named(attribute: str) -> Any:
-    return getattr(driver.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{attribute}")
-
-
-def _ask(gpu: Gpu, attribute: str, ptr: int) -> int:
-    return int(gpu.cu.cuPointerGetAttribute(_named(attribute), ptr))
-
-
 @program(
     oracle=oracle.attributes,
     cases=_kinds("device", "pitched", "pool", "virtual", "managed", "pinned", "registered"),
     needs=kinds.needs("unified_addressing"),
+    covers=lambda case: _KNOWN.get(case["kind"], []),
 )
 def attributes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     """The first, an inner and the last byte of an allocation have its kind's attributes, until it is freed."""
     other, block = Block(gpu, kind, QUERIED), Block(gpu, kind, QUERIED)
     on_device = int(gpu.cu.cuMemHostGetDevicePointer(block.ptr, 0)) if block.on_host else block.ptr
     asked = ["MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "RANGE_START_ADDR", "RANGE_SIZE", "BUFFER_ID"]
-    identities = {_ask(gpu, "BUFFER_ID", other.ptr)}
+    identities = {ask(gpu, "BUFFER_ID", other.ptr)}
     for ptr in (block.ptr + offset for offset in oracle.PLACES):
-        memory_type, managed, ordinal, start, size, identity = singly = [_ask(gpu, name, ptr) for name in asked]
+        memory_type, managed, ordinal, start, size, identity = singly = [ask(gpu, name, ptr) for name in asked]
         identities.add(identity)
         yield {1: "HOST", 2: "DEVICE"}.get(memory_type, memory_type)
         yield bool(managed)
         yield "this_device" if ordinal == int(gpu.device) else ordinal
         holds = any(start <= base and base + QUERIED <= start + size for base in (block.ptr, on_device))
         yield "holds_the_allocation" if holds else f"{size} bytes at {start:#x} for {ptr:#x}"
-        status, outputs = gpu.door.attempt("cuPointerGetAttribute", _named("HOST_POINTER"), ptr)
+        status, outputs = gpu.door.attempt("cuPointerGetAttribute", pointer_attribute("HOST_POINTER"), ptr)
         yield int(outputs[0]) - block.ptr if status == "CUDA_SUCCESS" else status
-        yield _ask(gpu, "DEVICE_POINTER", ptr) - on_device
-        together = list(map(int, gpu.cu.cuPointerGetAttributes(len(asked), list(map(_named, asked)), ptr)))
+        yield ask(gpu, "DEVICE_POINTER", ptr) - on_device
+        together = list(map(int, gpu.cu.cuPointerGetAttributes(len(asked), list(map(pointer_attribute, asked)), ptr)))
         yield "agrees" if together == singly else f"{together} for {asked}, which one by one are {singly}"
     yield len(identities)
     if kind != "pool":  # a pool may keep what is freed mapped
         block.free()
-        yield gpu.code.cuPointerGetAttribute(_named("MEMORY_TYPE"), block.ptr)
+        yield gpu.code.cuPointerGetAttribute(pointer_attribute("MEMORY_TYPE"), block.ptr)
 
 
 @program(oracle=oracle.ownership, needs=["unified_addressing"])
 def ownership(gpu: Gpu, data: Data) -> Iterator[Any]:
     """An allocation names its context and keeps an attribute that is set; pageable memory is unknown to the driver."""
     block, pageable = Block(gpu, "device", QUERIED), Block(gpu, "pageable", QUERIED)
-    context = _ask(gpu, "CONTEXT", block.ptr)
+    context = ask(gpu, "CONTEXT", block.ptr)
     yield "this_context" if context == int(gpu.context) else hex(context)
     for value in (1, 0):
-        gpu.cu.cuPointerSetAttribute(value, _named("SYNC_MEMOPS"), block.ptr)
-        yield bool(_ask(gpu, "SYNC_MEMOPS", block.ptr))
-    yield gpu.code.cuPointerGetAttribute(_named("MEMORY_TYPE"), pageable.ptr)
-    yield int(gpu.cu.cuPointerGetAttributes(1, [_named("MEMORY_TYPE")], pageable.ptr)[0])
+        gpu.cu.cuPointerSetAttribute(value, pointer_attribute("SYNC_MEMOPS"), block.ptr)
+        yield bool(ask(gpu, "SYNC_MEMOPS", block.ptr))
+    yield gpu.code.cuPointerGetAttribute(pointer_attribute("MEMORY_TYPE"), pageable.ptr)
+    yield int(gpu.cu.cuPointerGetAttributes(1, [pointer_attribute("MEMORY_TYPE")], pageable.ptr)[0])
 
 
 @program(oracle=oracle.alloc_free)

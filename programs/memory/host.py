@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Data, Gpu, program
+from gpuvet import Data, Gpu, Wrong, program
 from gpuvet.oracles.copies.plans import difference, noise, round_up
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.memory import host as oracle
@@ -31,6 +31,7 @@ def _registered(gpu: Gpu, ptr: int, nbytes: int, flags: int) -> int:
     oracle=oracle.mapped,
     cases={"call": ["cuMemHostAlloc"], "flags": [MAPPED, MAPPED | PORTABLE, MAPPED | WRITE_COMBINED]},
     needs=["mapped_host"],
+    covers=["cuMemHostGetDevicePointer"],
 )
 @program(
     oracle=oracle.mapped, cases={"call": ["cuMemHostRegister"], "flags": [MAPPED, MAPPED | PORTABLE]}, needs=REGISTERS
@@ -43,7 +44,8 @@ def mapped(gpu: Gpu, data: Data, call: str, flags: int) -> Iterator[Any]:
     else:
         ptr = _registered(gpu, Block(gpu, "pageable", nbytes).ptr, nbytes, flags)
     source, result = host_array(ptr, (2, N), np.uint32)
-    on_device = gpu.cu.cuMemHostGetDevicePointer(ptr, 0)
+    if not (on_device := gpu.cu.cuMemHostGetDevicePointer(ptr, 0)):
+        raise Wrong("cuMemHostGetDevicePointer returned success and a null pointer")
     for turn in range(oracle.TURNS):
         source[:] = data.bits(f"x{turn}", N)
         gpu.kernels.step.cover(N, stream=stream)(on_device + 4 * N, on_device, turn, N)
@@ -52,7 +54,7 @@ def mapped(gpu: Gpu, data: Data, call: str, flags: int) -> Iterator[Any]:
     yield gpu.cu.cuMemHostGetDevicePointer(ptr + 4 * N, 0) - on_device
 
 
-@program(oracle=oracle.flags_kept, needs=["mapped_host"])
+@program(oracle=oracle.flags_kept, needs=["mapped_host"], covers=["cuMemHostAlloc", "cuMemHostGetFlags"])
 def flags_kept(gpu: Gpu, data: Data) -> Iterator[Any]:
     """cuMemHostGetFlags tells write-combined memory; with unified addressing, all is portable and mapped anyway."""
     for flags in range(8):
@@ -170,7 +172,12 @@ ADVICE = [
 ]
 
 
-@program(oracle=oracle.advice, cases=[{"advice": a, "place": p} for a, p in ADVICE], needs=["concurrent_managed"])
+@program(
+    oracle=oracle.advice,
+    cases=[{"advice": a, "place": p} for a, p in ADVICE],
+    needs=["concurrent_managed"],
+    covers=["cuMemAdvise", "cuMemRangeGetAttribute"],
+)
 def advice(gpu: Gpu, data: Data, advice: str, place: str) -> Iterator[Any]:
     """Advice holds for the pages that it names until it is withdrawn, and each side still sees the other's writes."""
     block, half, location = _managed(gpu, data), 2 * MANAGED, _location(gpu, place)
@@ -182,7 +189,7 @@ def advice(gpu: Gpu, data: Data, advice: str, place: str) -> Iterator[Any]:
     yield _range(gpu, advice, block.ptr + half, half)
 
 
-@program(oracle=oracle.prefetch, needs=["concurrent_managed"])
+@program(oracle=oracle.prefetch, needs=["concurrent_managed"], covers=["cuMemPrefetchAsync"])
 def prefetch(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Prefetches between kernels lose no write, and a range knows where it was last sent."""
     block, half, stream = _managed(gpu, data), 2 * MANAGED, gpu.stream()
@@ -206,7 +213,7 @@ def prefetch(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield _range(gpu, "LAST_PREFETCH_LOCATION", block.ptr, 2 * half)
 
 
-@program(oracle=oracle.attached, needs=["managed"])
+@program(oracle=oracle.attached, needs=["managed"], covers=["cuStreamAttachMemAsync"])
 def attached(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Managed memory that starts as the host's and is then attached to one stream is shared with that stream."""
     flags, stream = driver.CUmemAttach_flags, gpu.stream()

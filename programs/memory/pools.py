@@ -5,56 +5,36 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from gpuvet import Buffer, Data, Gpu, Wrong, program
+from gpuvet import Buffer, Data, Gpu, program
 from gpuvet.oracles.memory import pools as oracle
 from gpuvet.oracles.memory.pools import POLICIES, WORDS, N
 from gpuvet.programs.support import kinds
+from gpuvet.programs.support.pools import allocate, change, new_pool, read
 
 POOLS = ["pools"]
-
-
-def _new_pool(gpu: Gpu, properties: Any = None) -> Any:
-    pool = gpu.cu.cuMemPoolCreate(properties or kinds.pool_properties(gpu))
-    gpu.defer(gpu.cu.cuMemPoolDestroy, pool)
-    return pool
-
-
-def _named(attribute: str) -> Any:
-    return getattr(driver.CUmemPool_attribute, f"CU_MEMPOOL_ATTR_{attribute}")
-
-
-def _get(gpu: Gpu, pool: Any, attribute: str) -> int:
-    return int(gpu.cu.cuMemPoolGetAttribute(pool, _named(attribute)))
-
-
-def _set(gpu: Gpu, pool: Any, attribute: str, value: int) -> None:
-    gpu.cu.cuMemPoolSetAttribute(pool, _named(attribute), value if attribute in POLICIES else driver.cuuint64_t(value))
-
-
-def _allocate(gpu: Gpu, nbytes: int, pool: Any, stream: Any) -> int:
-    """From the device's current pool if none is given."""
-    ptr = (
-        gpu.cu.cuMemAllocAsync(nbytes, stream) if pool is None else gpu.cu.cuMemAllocFromPoolAsync(nbytes, pool, stream)
-    )
-    if not ptr:
-        raise Wrong(f"allocating {nbytes} bytes from a pool returned success and a null pointer")
-    return ptr
 
 
 def _step(gpu: Gpu, target: Buffer | int, source: Buffer | int, key: int, stream: Any = 0) -> None:
     gpu.kernels.step.cover(N, stream=stream)(target, source, key, N)
 
 
-@program(oracle=oracle.in_order, cases={"pool": ["default", "own"]}, needs=POOLS)
+@program(
+    oracle=oracle.in_order,
+    cases={"pool": ["default", "own"]},
+    needs=POOLS,
+    covers=lambda case: (
+        ["cuMemAllocAsync"] if case["pool"] == "default" else ["cuMemPoolCreate", "cuMemAllocFromPoolAsync"]
+    ),
+)
 def in_order(gpu: Gpu, data: Data, pool: str) -> Iterator[Any]:
     """Allocate, use and free, over and over behind a busy stream: each free waits for the work before it."""
     x, results = gpu.upload(data.bits("x", N)), [gpu.alloc(N) for _ in oracle.SIZES]
-    handle, stream = _new_pool(gpu) if pool == "own" else None, gpu.stream()
-    anchor = _allocate(gpu, 1, handle, stream)  # so that growing the pool does not outlast the stall
+    handle, stream = new_pool(gpu) if pool == "own" else None, gpu.stream()
+    anchor = allocate(gpu, 1, handle, stream)  # so that growing the pool does not outlast the stall
     gpu.sync()
     gpu.stall(stream, calls=30)
     for turn, (size, result) in enumerate(zip(oracle.SIZES, results, strict=True)):
-        ptr = _allocate(gpu, size, handle, stream)
+        ptr = allocate(gpu, size, handle, stream)
         _step(gpu, ptr + size - 4 * N, x, turn, stream)
         _step(gpu, result, ptr + size - 4 * N, turn, stream)
         gpu.cu.cuMemFreeAsync(ptr, stream)
@@ -70,10 +50,10 @@ def two_streams(gpu: Gpu, data: Data, reuse: str, ordered: bool) -> Iterator[Any
     x, first, second = gpu.upload(data.bits("x", N)), gpu.alloc(N), gpu.alloc(N)
     slow, quick, freed, pool = gpu.stream(), gpu.stream(), gpu.event(), None
     if reuse == "off":
-        pool = _new_pool(gpu)
+        pool = new_pool(gpu)
         for policy in POLICIES:
-            _set(gpu, pool, policy, 0)
-    old = _allocate(gpu, 4 * N, pool, slow)
+            change(gpu, pool, policy, 0)
+    old = allocate(gpu, 4 * N, pool, slow)
     gpu.sync()
     _step(gpu, old, x, 0, slow)
     gpu.stall(slow)
@@ -82,7 +62,7 @@ def two_streams(gpu: Gpu, data: Data, reuse: str, ordered: bool) -> Iterator[Any
     if ordered:
         gpu.cu.cuEventRecord(freed, slow)
         gpu.cu.cuStreamWaitEvent(quick, freed, 0)
-    new = _allocate(gpu, 4 * N, pool, quick)
+    new = allocate(gpu, 4 * N, pool, quick)
     _step(gpu, new, x, 2, quick)
     _step(gpu, second, new, 3, quick)
     gpu.cu.cuMemFreeAsync(new, quick)
@@ -109,7 +89,7 @@ def churn(gpu: Gpu, data: Data, count: int) -> Iterator[Any]:
     for turn, slot in enumerate(data.ints("slot", count, 0, 12).tolist()):
         if slot in live:
             free(slot)
-        start = _allocate(gpu, 4 * lengths[turn], None, stream)
+        start = allocate(gpu, 4 * lengths[turn], None, stream)
         end = start + 4 * lengths[turn]
         if start % 256 or any(start < high and low < end for low, high, _ in live.values()):
             misplaced = f"cuMemAllocAsync number {turn + 1} gave {start:#x}, which is unaligned or in use"
@@ -123,45 +103,47 @@ def churn(gpu: Gpu, data: Data, count: int) -> Iterator[Any]:
     yield gpu.download(record)
 
 
-@program(oracle=oracle.settings, needs=POOLS)
+@program(
+    oracle=oracle.settings, needs=POOLS, covers=["cuMemPoolGetAttribute", "cuMemPoolSetAttribute", "cuMemPoolGetAccess"]
+)
 def settings(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A new pool has the documented defaults, and each setting reads back without changing another."""
-    pool = _new_pool(gpu)
-    yield _get(gpu, pool, "RELEASE_THRESHOLD")
+    pool = new_pool(gpu)
+    yield read(gpu, pool, "RELEASE_THRESHOLD")
     for threshold in oracle.THRESHOLDS:
-        _set(gpu, pool, "RELEASE_THRESHOLD", threshold)
-        yield _get(gpu, pool, "RELEASE_THRESHOLD")
+        change(gpu, pool, "RELEASE_THRESHOLD", threshold)
+        yield read(gpu, pool, "RELEASE_THRESHOLD")
     for policy in POLICIES:
-        _set(gpu, pool, policy, 0)
-        yield "".join(str(_get(gpu, pool, other)) for other in POLICIES)
-        _set(gpu, pool, policy, 1)
+        change(gpu, pool, policy, 0)
+        yield "".join(str(read(gpu, pool, other)) for other in POLICIES)
+        change(gpu, pool, policy, 1)
     yield kinds.access_name(gpu.cu.cuMemPoolGetAccess(pool, kinds.locate(gpu, driver.CUmemLocation())))
 
 
-@program(oracle=oracle.counters, needs=POOLS)
+@program(oracle=oracle.counters, needs=POOLS, covers=["cuMemPoolTrimTo"])
 def counters(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A pool's counters follow its use; it keeps what its threshold says, and trimming spares what is live."""
     small, large, plenty = 1 << 20, 40 << 20, 1 << 40
     gpu.require_memory(2 * (small + large))
-    pool, x, result = _new_pool(gpu), gpu.upload(data.bits("x", N)), gpu.alloc(N)
-    _set(gpu, pool, "RELEASE_THRESHOLD", plenty)
+    pool, x, result = new_pool(gpu), gpu.upload(data.bits("x", N)), gpu.alloc(N)
+    change(gpu, pool, "RELEASE_THRESHOLD", plenty)
 
     def wrong(**ranges: tuple[int, int]) -> str:
         gpu.sync()
         for name, (least, most) in ranges.items():
-            if not least <= (value := _get(gpu, pool, name)) <= most:
+            if not least <= (value := read(gpu, pool, name)) <= most:
                 return f"{name} is {value}, not from {least} to {most}"
         return "none"
 
     both, one = (small + large, 2 * small + large), (small, 2 * small)
     yield wrong(USED_MEM_CURRENT=(0, 0), USED_MEM_HIGH=(0, 0))
-    kept, dropped = _allocate(gpu, small, pool, 0), _allocate(gpu, large, pool, 0)
+    kept, dropped = allocate(gpu, small, pool, 0), allocate(gpu, large, pool, 0)
     _step(gpu, kept, x, 0)
     yield wrong(USED_MEM_CURRENT=both, USED_MEM_HIGH=both, RESERVED_MEM_CURRENT=(both[0], plenty))
-    reserved = _get(gpu, pool, "RESERVED_MEM_CURRENT")
+    reserved = read(gpu, pool, "RESERVED_MEM_CURRENT")
     gpu.cu.cuMemFreeAsync(dropped, 0)
     yield wrong(USED_MEM_CURRENT=one, USED_MEM_HIGH=both, RESERVED_MEM_CURRENT=(reserved, reserved))
-    _set(gpu, pool, "USED_MEM_HIGH", 0)
+    change(gpu, pool, "USED_MEM_HIGH", 0)
     yield wrong(USED_MEM_HIGH=(0, 2 * small), RESERVED_MEM_HIGH=(reserved, plenty))
     gpu.cu.cuMemPoolTrimTo(pool, 0)
     yield wrong(USED_MEM_CURRENT=one, RESERVED_MEM_CURRENT=(small, reserved))
@@ -175,7 +157,11 @@ def counters(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield wrong(RESERVED_MEM_CURRENT=(0, 0))
 
 
-@program(oracle=oracle.current, needs=POOLS)
+@program(
+    oracle=oracle.current,
+    needs=POOLS,
+    covers=["cuDeviceGetDefaultMemPool", "cuDeviceGetMemPool", "cuDeviceSetMemPool", "cuMemPoolDestroy"],
+)
 def current(gpu: Gpu, data: Data) -> Iterator[Any]:
     """cuMemAllocAsync draws on the device's current pool, and an allocation outlives the destruction of its pool."""
     x, result = gpu.upload(data.bits("x", N)), gpu.alloc(N)
@@ -185,7 +171,7 @@ def current(gpu: Gpu, data: Data) -> Iterator[Any]:
         if name == "own":
             gpu.cu.cuDeviceSetMemPool(gpu.device, own)
         yield names.get(int(gpu.cu.cuDeviceGetMemPool(gpu.device)), "another")
-        ptr = _allocate(gpu, 4 * N, None, 0)
+        ptr = allocate(gpu, 4 * N, None, 0)
         gpu.defer(gpu.cu.cuMemFree, ptr)
         source = gpu.cu.cuPointerGetAttribute(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, ptr)
         yield names.get(int(source), "another")
@@ -200,7 +186,7 @@ def current(gpu: Gpu, data: Data) -> Iterator[Any]:
 def mixed_frees(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Pooled memory may be freed with cuMemFree, and plain memory in stream order."""
     x, result = gpu.upload(data.bits("x", N)), gpu.alloc(N)
-    _step(gpu, pooled := _allocate(gpu, 4 * N, None, 0), x, 0)
+    _step(gpu, pooled := allocate(gpu, 4 * N, None, 0), x, 0)
     _step(gpu, result, pooled, 1)
     gpu.sync()
     gpu.cu.cuMemFree(pooled)
@@ -218,9 +204,9 @@ def limit(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A pool refuses far more than its maximum size, and goes on serving what fits."""
     properties, x, result = kinds.pool_properties(gpu), gpu.upload(data.bits("x", N)), gpu.alloc(N)
     properties.maxSize = 32 << 20
-    pool = _new_pool(gpu, properties)
+    pool = new_pool(gpu, properties)
     yield gpu.code.cuMemAllocFromPoolAsync(8 * properties.maxSize, pool, 0)
-    _step(gpu, ptr := _allocate(gpu, 4 * N, pool, 0), x, 0)
+    _step(gpu, ptr := allocate(gpu, 4 * N, pool, 0), x, 0)
     _step(gpu, result, ptr, 1)
     gpu.cu.cuMemFreeAsync(ptr, 0)
     yield gpu.download(result)

@@ -64,7 +64,7 @@ class Space:
         self.gpu.cu.cuMemAddressFree(self.start, pages * self.page)
 
 
-@program(oracle=oracle.pieces, needs=VIRTUAL)
+@program(oracle=oracle.pieces, needs=VIRTUAL, covers=["cuMemCreate", "cuMemMap", "cuMemUnmap"])
 def pieces(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Separate allocations mapped side by side act as one buffer, and take their contents along when reordered."""
     space, key = Space(gpu, data, PIECES), data.key("whole")
@@ -88,7 +88,12 @@ def pieces(gpu: Gpu, data: Data) -> Iterator[Any]:
 
 
 @program(oracle=oracle.alias, cases={"via": ["handle"]}, needs=VIRTUAL)
-@program(oracle=oracle.alias, cases={"via": ["fd"]}, needs=[*VIRTUAL, "shareable_fd"])
+@program(
+    oracle=oracle.alias,
+    cases={"via": ["fd"]},
+    needs=[*VIRTUAL, "shareable_fd"],
+    covers=["cuMemExportToShareableHandle", "cuMemImportFromShareableHandle"],
+)
 def alias(gpu: Gpu, data: Data, via: str) -> Iterator[Any]:
     """Two mappings of one allocation see each other's writes, and one outlives the other."""
     space, properties = Space(gpu, data, 2), kinds.physical_properties(gpu)
@@ -140,7 +145,16 @@ def released(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield from space.holds(1, "other")
 
 
-@program(oracle=oracle.queries, needs=VIRTUAL)
+@program(
+    oracle=oracle.queries,
+    needs=VIRTUAL,
+    covers=[
+        "cuMemAddressReserve",
+        "cuMemGetAllocationGranularity",
+        "cuMemGetAllocationPropertiesFromHandle",
+        "cuMemRetainAllocationHandle",
+    ],
+)
 def queries(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Reservations are aligned as asked and lie apart, and an address leads back to its handle and properties."""
     space, size = Space(gpu, data, 2), (1 << 32) + (1 << 30)
@@ -166,7 +180,7 @@ def queries(gpu: Gpu, data: Data) -> Iterator[Any]:
         yield "the_one_mapped" if int(space.handles[-1]) == int(space.handles[place]) else "another"
 
 
-@program(oracle=oracle.access, needs=VIRTUAL)
+@program(oracle=oracle.access, needs=VIRTUAL, covers=["cuMemGetAccess", "cuMemSetAccess"])
 def access(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A mapping starts with no access; each change reads back, spares its neighbour, and keeps the contents."""
     space, location = Space(gpu, data, 2), kinds.locate(gpu, driver.CUmemLocation())

@@ -6,7 +6,9 @@ from typing import Any
 from cuda.bindings import driver
 
 from gpuvet import Buffer, Gpu
+from gpuvet.oracles.contract.arrays import Shape
 from gpuvet.oracles.data import Array
+from gpuvet.programs.support import arrays
 from gpuvet.programs.support.boxes import Side, copy_3d
 
 FLOAT = driver.CUarray_format.CU_AD_FORMAT_FLOAT
@@ -25,7 +27,7 @@ def pitched_resource(gpu: Gpu, texels: Array) -> Any:
     height, width = texels.shape[-2:]
     address, pitch = gpu.cu.cuMemAllocPitch(4 * width, height, 4)
     gpu.defer(gpu.cu.cuMemFree, address)
-    _copy(gpu, Side("device", address, pitch, height), _on_host(texels), texels)
+    gpu.cu.cuMemcpy3D(copy_3d(Side("device", address, pitch, height), arrays.on_host(texels), 4 * width, height))
     resource = driver.CUDA_RESOURCE_DESC()
     resource.resType, plane = _KINDS.CU_RESOURCE_TYPE_PITCH2D, resource.res.pitch2D
     plane.devPtr, plane.format, plane.numChannels = address, FLOAT, 1
@@ -35,27 +37,9 @@ def pitched_resource(gpu: Gpu, texels: Array) -> Any:
 
 def array_resource(gpu: Gpu, texels: Array, flags: int = 0) -> Any:
     """A CUDA array of floats, from texels of shape (depth, height, width). A depth of one makes it 2D."""
-    shape, (depth, height, width) = driver.CUDA_ARRAY3D_DESCRIPTOR(), texels.shape
-    shape.Width, shape.Height, shape.Depth = width, height, 0 if depth == 1 else depth
-    shape.Format, shape.NumChannels, shape.Flags = FLOAT, 1, flags
-    array = gpu.cu.cuArray3DCreate(shape)
-    gpu.defer(gpu.cu.cuArrayDestroy, array)
-    _copy(gpu, Side("array", array), _on_host(texels), texels)
-    resource = driver.CUDA_RESOURCE_DESC()
-    resource.resType, resource.res.array.hArray = _KINDS.CU_RESOURCE_TYPE_ARRAY, array
-    return resource
-
-
-def read_array(gpu: Gpu, resource: Any, texels: Array) -> None:
-    _copy(gpu, _on_host(texels), Side("array", resource.res.array.hArray), texels)
-
-
-def _on_host(texels: Array) -> Side:
-    return Side("host", texels.ctypes.data, texels.strides[1], texels.shape[1])
-
-
-def _copy(gpu: Gpu, dst: Side, src: Side, texels: Array) -> None:
-    gpu.cu.cuMemcpy3D(copy_3d(dst, src, texels.strides[1], texels.shape[1], texels.shape[0]))
+    depth, height, width = texels.shape
+    array = arrays.new_array(gpu, Shape(width, height, 0 if depth == 1 else depth, flags, "FLOAT"))
+    return arrays.resource(arrays.put(gpu, array, texels))
 
 
 def texture(gpu: Gpu, resource: Any, edge: str = "clamp", blend: bool = False, flags: int = 0, border: int = 0) -> int:

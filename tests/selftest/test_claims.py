@@ -5,9 +5,12 @@ from types import SimpleNamespace
 import pytest
 from cuda.bindings import driver
 
+from gpuvet import config
 from gpuvet.guest_runner.errors import Skip
 from gpuvet.guest_runner.faults import generic, inject
 from gpuvet.selftest import functions
+from gpuvet.selftest.claims import covering
+from gpuvet.suite import catalog
 
 OK = driver.CUresult.CUDA_SUCCESS
 FILL = """
@@ -102,3 +105,8 @@ def test_the_gpu_is_not_made_to_wait_or_loop_once_one_has_fired(wait):
     with pytest.raises(Skip, match="waiting for ever"):
         call(*wait)
     assert not made
+
+
+def test_every_function_has_a_check_at_the_standard_level_or_a_reason(tmp_path):
+    cases = catalog.Catalog(config.Config(tmp_path / "gpuvet.toml")).select([str(catalog.BUILT_IN)], "standard")
+    assert set(functions.everything()) - covering(cases).keys() == functions.UNCHECKED.keys()
