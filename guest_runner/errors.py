@@ -16,9 +16,13 @@ class PrintedElsewhere(Exception):
 class Wrong(Exception):
     """The driver returned success and broke a promise."""
 
+    details: tuple[str, ...] | None = None  # to show below the message, in place of where it was raised
+
 
 class CallFailed(Exception):
     """A driver call returned an error, or is missing from the library."""
+
+    details: tuple[str, ...] | None = None
 
     def __init__(self, message: str, call: str = "", status: str = "") -> None:
         super().__init__(message, call, status)  # all three, so that pickle can carry it between processes

@@ -80,6 +80,9 @@ FEATURES = {
     "tensor_cores": Feature(capability=75, hardware=True),
     "cp_async": Feature(capability=80),
     "bulk_tensor": Feature("TENSOR_MAP_ACCESS_SUPPORTED", capability=90, nvrtc=(12, 1)),
+    "jit": Feature(),  # the case is about the driver's compiler, so the worker turns its cache off
+    **{f"sm_{n}": Feature(capability=n) for n in (70, 75, 80, 86, 89, 90)},  # for PTX with that .target
+    "ptx_8_1": Feature(driver=12010),
     "two_gpus": Feature(devices=2),
     "second_context": Feature(unless=("COMPUTE_MODE", "the GPU's compute mode allows one context at a time")),
     "device_faults": Feature(unless=("MPS_ENABLED", "under MPS a device fault ends every client's work"), alone=True),

@@ -133,6 +133,8 @@ class Worker:
         run = getattr(_load(source[0], tuple(source[1]))[0], function[0])
         spec: program.Spec = run.gpuvet_specs[function[1]]
         self._faulted = spec.faults
+        if "jit" in spec.needs:  # the driver reads this as it starts
+            os.environ["CUDA_CACHE_DISABLE"] = "1"
         data, gpu = Data(seed, case), Gpu(self._device, _image(*image), self._say, memory, greedy)
         gpu.image.parameter_names = parameter_names
         if self._seam:
@@ -200,7 +202,8 @@ def _explain(error: Exception) -> dict[str, Any]:
     if outcome := _OUTCOMES.get(type(error), ""):
         places = [f"at {Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in frames[-2:]]
         blamed = {"call": error.call, "status": error.status} if isinstance(error, CallFailed) else {}
-        return {"outcome": outcome, "summary": str(error), "details": places, **blamed}
+        details = places if (own := getattr(error, "details", None)) is None else list(own)
+        return {"outcome": outcome, "summary": str(error), "details": details, **blamed}
     trace = "".join(traceback.format_list(frames or traceback.extract_tb(error.__traceback__)))
     summary = f"the program raised {type(error).__name__}: {error}"
     return {"outcome": "broken", "summary": summary[:2000], "details": trace.splitlines()[-40:]}

@@ -14,6 +14,11 @@ class Defect(NamedTuple):
     gpus: list[str]
 
 
+def _miscompiled(name: str, about: str, inputs: str, wrong: int) -> Defect:
+    case, line = f"defects/compiler[chain={name.replace('-', '_')}]", f"RESULT r {inputs} bad=1 value={wrong}"
+    return Defect(name, about, case, [line], drivers=["580.178"], gpus=["H100", "H200"])
+
+
 DEFECTS = [
     Defect(
         "neg-max",
@@ -23,6 +28,20 @@ DEFECTS = [
         drivers=["580.178"],
         gpus=["H100", "H200"],
     ),
+    _miscompiled("short-neg", "a 16-bit neg or abs of -32768 is widened to +32768", "v=-32768", 32768),
+    _miscompiled("abs-sign", "abs of the least integer is negative, yet compares as positive", "v=-2147483648", 0),
+    _miscompiled("saturated-neg", "neg of the least integer saturates upwards", "v=-2147483648", 255),
+    _miscompiled("second-sat", "a float's .sat is dropped after an integer's", "v=-1073741824 w=0", -1073741824),
+    _miscompiled("repeated-lop3", "lop3 reads a repeated operand as 0 when it is fused", "v=1 w=3", 1),
+    _miscompiled("wide-shift", "a shift by 64 or more is dropped after mul.wide", "v=5", 15),
+    _miscompiled("short-count", "a 16-bit shift takes only the low half of a constant count", "v=5", 5),
+    _miscompiled("long-insert", "bfi.b32 takes a constant length modulo 32", "v=3 w=0", 0),
+    _miscompiled("far-extract", "bfe.s32 from a constant place past the end gives -1", "v=15", -1),
+    _miscompiled("guarded-testp", "testp ignores its guard", "v=0 w=0", 1),
+    _miscompiled("guarded-set", "set changes its destination though its guard is false", "v=0 w=1", 0x3F800000),
+    _miscompiled("float-bits", "a float's bits are converted to an integer by a 64-bit shift", "v=2", 8),
+    _miscompiled("skipped-cvt", "a conversion between bf16 and f16 is dropped before one to integer", "v=16672", 3),
+    _miscompiled("half-ftz", "a conversion from f32 to f16 ignores .ftz", "v=1", 1),
     Defect(
         "disabled-fill",
         "neither the next graph node nor the host waits for the kernel before a disabled fill",

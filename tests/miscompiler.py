@@ -1,7 +1,8 @@
 """For software_libcuda's SOFTWARE_PATCH: a driver whose compiler drops negations, as NVIDIA's does in one place.
 
 NEG is the instruction that it puts in their place. With CUBINS it takes cubins, by running their PTX; those that
-NVRTC optimised have the same fault. THEN is a second fault, which shows after the case's last check.
+NVRTC optimised have the same fault. THEN is a second fault, which shows after the case's last check. It cannot parse
+PTX that holds the text in REFUSES.
 """
 
 import ctypes
@@ -14,7 +15,15 @@ from gpuvet.guest_runner.software.status import Refused
 
 _parse, _SOUND = modules.parse, "// not optimised\n"
 _NEG = os.environ.get("NEG", "mov.s32")
-modules.parse = lambda text: _parse(text if text.startswith(_SOUND) else text.replace("neg.s32", _NEG))
+
+
+def parse(text):
+    if os.environ.get("REFUSES", "\0") in text:
+        raise Refused("INVALID_PTX")
+    return _parse(text if text.startswith(_SOUND) else text.replace("neg.s32", _NEG))
+
+
+modules.parse = parse
 modules.lacks = lambda what: Refused("INVALID_IMAGE")
 
 

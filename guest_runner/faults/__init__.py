@@ -5,6 +5,7 @@ from typing import Any
 
 from . import (  # noqa: F401  (importing an area registers its faults)
     bringup,
+    compiler,
     copies,
     crossings,
     errors,

@@ -207,20 +207,29 @@ def fuzz(
     inject: Annotated[str | None, typer.Option(metavar="FAULT", help="Put a known fault in the driver.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new one in gpuvet-runs.")] = None,
     replay: Annotated[Path | None, typer.Option(metavar="FILE", help="Run a saved case, and write it as C.")] = None,
-    failures: Annotated[int, typer.Option(min=1, help="Stop at this many failures.")] = 1,
+    kernels: Annotated[bool, typer.Option("--kernels", help="Test the compiler with generated PTX.")] = False,
+    length: Annotated[str | None, typer.Option(help="With --kernels: only short, medium or long ones.")] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, max=64, help="With --kernels: compile so many at once.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Known defects of NVIDIA's compiler are red too.")] = False,
+    failures: Annotated[
+        int | None, typer.Option(min=1, help="Stop at this many failures. Default: 1, or 20 kinds with --kernels.")
+    ] = None,
     shrink_seconds: Annotated[float, typer.Option(min=0, help="How long to shrink each failure.")] = 120,
     keep_open: Annotated[bool, typer.Option("--keep-open", help="Keep an idle process on the driver.")] = False,
     config_file: ConfigFile = None,
     scale: Scale = 1,
 ) -> None:
-    """Run random sequences of calls against a model, and shrink a failure to a few calls."""
-    from gpuvet.commands.fuzz import run
+    """Run random sequences of calls, or random kernels, against a model, and shrink a failure to a few lines."""
+    from gpuvet.commands.fuzz import Kernels, run
     from gpuvet.fuzz.campaign import Limits
     from gpuvet.run.settings import Settings
 
-    settings = Settings(inject=inject, timeout_scale=scale, keep_open=keep_open, config=config_file)
+    settings = Settings(inject=inject, timeout_scale=scale, keep_open=keep_open, strict=strict, config=config_file)
     target = _one(targets, "fuzz")
-    raise typer.Exit(run(target, settings, seed, out, replay, Limits(seconds, failures, shrink_seconds), say))
+    if not kernels and (length or jobs):
+        raise UserError("--length and --jobs go with --kernels")
+    limits = Limits(seconds, failures or (20 if kernels else 1), shrink_seconds)
+    raise typer.Exit(run(target, settings, seed, out, replay, limits, say, Kernels(length, jobs) if kernels else None))
 
 
 @app.command()

@@ -4,18 +4,28 @@ import math
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuvet import config, journal
 from gpuvet.errors import UserError
 from gpuvet.fuzz.campaign import Campaign, Limits
+from gpuvet.fuzz.kernel_campaign import PLAN, KernelCampaign, Makers
 from gpuvet.guest_runner.faults import named
 from gpuvet.guest_runner.linux import keep_freed_memory
+from gpuvet.oracles.compiler.generate import STYLES
 from gpuvet.reports import text
 from gpuvet.reports.summary import Summary
 from gpuvet.run.runner import Runner
-from gpuvet.run.settings import Settings, fresh_seed
-from gpuvet.suite import sequences
+from gpuvet.run.settings import Settings, choice, fresh_seed
+from gpuvet.suite import kernels, sequences
 from gpuvet.suite.catalog import program_id
+
+
+class Kernels(NamedTuple):
+    """The options that go with --kernels."""
+
+    length: str | None
+    jobs: int | None
 
 
 def run(
@@ -26,6 +36,7 @@ def run(
     replay: Path | None,
     limits: Limits,
     say: Callable[[str], None],
+    generated: Kernels | None = None,
 ) -> int:
     target = config.load(settings.config).target(name)
     if target.device == "all":
@@ -36,11 +47,15 @@ def run(
         raise UserError("--seconds, --shrink-seconds and --timeout-scale must be numbers")
     if out and (out.expanduser() / journal.NAME).exists():
         raise UserError(f"{out} already holds a run: name another folder with --out")
-    steps = sequences.read(replay) if replay else []
+    kernel = kernels.read(replay) if replay and (generated or replay.suffix.lower() == kernels.SUFFIX) else None
+    steps = sequences.read(replay) if replay and not kernel else []
+    lengths = [choice("length", generated.length, STYLES)] if generated and generated.length else PLAN
     seed = fresh_seed() if seed is None else seed
     folder = out.expanduser() if out else journal.new_folder()
     given = {"target": [name], "fuzz": True, "inject": settings.inject, "keep_open": settings.keep_open}
+    given |= {"strict": settings.strict, "kernels": bool(generated or kernel)}
     options = {option: value for option, value in given.items() if value}
+    makers = Makers(generated.jobs) if generated and not replay else None
     writer = journal.Writer(journal.new_run(folder, seed, options), resume=False)
     keep_freed_memory()
     interrupted = True
@@ -52,12 +67,18 @@ def run(
             say("\n".join([*text.describe(name, runner.facts), f"seed: {seed}"]))
             if probed.failed:
                 say(text.evidence(probed))
+            elif replay and kernel:
+                KernelCampaign(runner, writer, say).replay_kernel(replay, kernel, program_id(replay.resolve()))
+            elif makers:
+                KernelCampaign(runner, writer, say).hunt(lengths, makers, limits)
             elif replay:
                 Campaign(runner, writer, say).replay(replay, steps, program_id(replay.resolve()))
             else:
                 Campaign(runner, writer, say).search(limits)
         interrupted = False
     finally:
+        if makers:
+            makers.close()
         writer.write(journal.Ended(interrupted))
         writer.close()
         summary = Summary([writer.run])

@@ -37,6 +37,8 @@ class Limits:
 
 
 class Campaign:
+    unit = "calls passed"
+
     def __init__(self, runner: Runner, writer: journal.Writer, say: Callable[[str], None]) -> None:
         self._runner, self._writer, self._say = runner, writer, say
         self._seed, self._folder = writer.run.begin.seed, writer.run.folder
@@ -89,7 +91,7 @@ class Campaign:
         return key
 
     def _finish(self, result: Result) -> None:
-        result.verdict = "new" if result.failed else "ok"
+        result.verdict = "known" if result.excused else "new" if result.failed else "ok"
         self._writer.write(journal.Finished(result))
 
     def _elapsed(self) -> float:
@@ -97,7 +99,7 @@ class Campaign:
 
     def _progress(self) -> str:
         seconds = self._elapsed()
-        return f"{self._calls:,} calls passed in {seconds:.1f} s, {self._calls / seconds:,.0f} a second"
+        return f"{self._calls:,} {self.unit} in {seconds:.1f} s, {self._calls / seconds:,.0f} a second"
 
     def _process(self, key: Key, life: int, seconds: float) -> Result:
         began, calls_before, notes, fired = time.monotonic(), self._calls, list[str](), False
@@ -167,4 +169,6 @@ class Campaign:
         words = [f"--{name}={value}" for name, value in (valued | {"timeout-scale": scale}).items() if value]
         if settings.keep_open:
             words.append("--keep-open")
+        if settings.strict:
+            words.append("--strict")
         return shlex.join(["gpuvet", "fuzz", *words, last])

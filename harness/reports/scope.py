@@ -22,7 +22,7 @@ def lines(runs: Sequence[Run]) -> list[str]:
 def _parts(shards: Sequence[Run]) -> Iterator[str]:
     options, scope = shards[0].begin.options, shards[0].scope
     if "fuzz" in options:
-        yield "random sequences of calls, and none of the suite's cases"
+        yield f"random {'kernels' if options.get('kernels') else 'sequences of calls'}, and none of the suite's cases"
         return
     results = [result for run in shards for result in run.results() if result.key.case != PROBE]
     ran = {result.key.case for result in results if result.outcome in ("pass", *DRIVER_FAULTS)}

@@ -12,7 +12,7 @@ from pathlib import Path
 from gpuvet import config, programs
 from gpuvet.errors import UserError
 from gpuvet.guest_runner.program import load, specs
-from gpuvet.suite import folders, sequences, sources
+from gpuvet.suite import folders, kernels, sequences, sources
 from gpuvet.suite.cases import Case, NativeCase, Program, PythonCase
 
 BUILT_IN = Path(programs.__path__[0]).resolve()
@@ -74,6 +74,8 @@ class Catalog:
                 self._loaded[path] = [_native(path)]
             elif path.suffix.lower() == sequences.SUFFIX:
                 self._loaded[path] = [sequences.regression(program_id(path), path)]
+            elif kernels.is_saved(path):
+                self._loaded[path] = [kernels.regression(program_id(path), path)]
         return self._loaded.get(path, [])
 
     def not_run(self, args: Sequence[str]) -> list[str]:

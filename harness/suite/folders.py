@@ -9,6 +9,7 @@ from gpuvet.suite import sequences, sources
 from gpuvet.suite.cases import Case, NativeCase, PythonCase
 
 _WHY_NOT_RUN = {".py": "no @program was found in it", ".cu": "no main() was found in it, and no program uses it"}
+_WHY_NOT_RUN[".ptx"] = "`gpuvet fuzz --kernels` did not save it, and no program uses it"
 _PROGRAM_SUFFIXES = (*_WHY_NOT_RUN, sequences.SUFFIX)
 # Nobody expects these to run.
 _QUIET_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".md", ".rst", ".pyc", ".expected", ".toml")

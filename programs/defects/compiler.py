@@ -8,8 +8,8 @@ import numpy as np
 from gpuvet import Data, Gpu, program
 from gpuvet.oracles.defects.compiler import CHAINS, Chain, result
 
-_MODULE = """.version 7.0
-.target sm_52
+_MODULE = """.version 8.0
+.target sm_{sm}
 .address_size 64
 .visible .entry chain(.param .u64 words)
 {{
@@ -27,10 +27,14 @@ ret;
 def module_text(chain: Chain) -> str:
     """Word 0 takes the result, and the inputs follow it."""
     loads = [f"ld.volatile.global.b32 {name}, [words_at+{4 * at}];" for at, name in enumerate(chain.inputs, 1)]
-    return _MODULE.format(registers=", ".join(chain.inputs), loads="\n".join(loads), body=chain.ptx)
+    return _MODULE.format(registers=", ".join(chain.inputs), loads="\n".join(loads), body=chain.ptx, sm=chain.sm)
 
 
-@program(oracle=result, cases={"chain": list(CHAINS)})
+def _needs(params: dict[str, Any]) -> list[str]:
+    return ["jit", f"sm_{sm}"] if (sm := CHAINS[params["chain"]].sm) >= 70 else ["jit"]
+
+
+@program(oracle=result, cases={"chain": list(CHAINS)}, needs=_needs)
 def run(gpu: Gpu, data: Data, chain: str) -> Iterator[Any]:
     """A chain of instructions that a release of NVIDIA's compiler gets wrong gives what the PTX manual says."""
     row = CHAINS[chain]

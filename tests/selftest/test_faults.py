@@ -17,7 +17,9 @@ from gpuvet.result import Facts
 from gpuvet.run import faulty_library
 from gpuvet.targets import trees
 
-AREAS = "bringup copies fills launches ordering memory graphs modules errors lifecycle runtime execution crossings"
+AREAS = (
+    "bringup copies fills launches ordering memory graphs modules errors lifecycle runtime execution crossings compiler"
+)
 
 
 class Device:

@@ -14,10 +14,10 @@ TO_INTEGRAL: dict[str, Any] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor,
 _libm_fma = ctypes.CFUNCTYPE(*[ctypes.c_double] * 4)(("fma", ctypes.CDLL("libm.so.6")))
 
 
-def flush(value: Array) -> Array:
-    if value.dtype != F32:
+def flush(value: Array, kind: Type = F32) -> Array:
+    if value.dtype != kind:
         return value
-    return np.where(np.abs(value) < np.finfo(F32).tiny, np.copysign(np.float32(0), value), value)
+    return np.where(np.abs(value) < np.finfo(kind).tiny, np.copysign(kind.type(0), value), value)
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -80,10 +80,11 @@ def _extreme(pick: Any, zeros: Any, a: Array, b: Array) -> Array:
 def _convert(target: Type, integral: Any, value: Array) -> Array:
     if value.dtype.kind != "f" or target.kind == "f":
         return integral(value).astype(target)
+    wide = 8 in (value.itemsize, target.itemsize)
     limits, value = np.iinfo(target), integral(value).astype(F64)
     result = np.maximum(value, float(limits.min)).astype(target)
     result[value >= float(limits.max)] = limits.max
-    result[np.isnan(value)] = 0
+    result[np.isnan(value)] = (limits.min or limits.max // 2 + 1) if wide else 0
     return result
 
 
@@ -130,6 +131,7 @@ OPERATIONS: dict[str, tuple[Any, str]] = {
 
 def build(instruction: Instruction) -> Action:
     kind, flushes = instruction.types[0], instruction.take("ftz")
+    flushed = partial(flush, kind=F32 if F32 in instruction.types else kind)
     saturates = kind.kind == "f" and instruction.take("sat")
     if instruction.name == "cvt":
         function, signature = (
@@ -141,7 +143,7 @@ def build(instruction: Instruction) -> Action:
         instruction.support(kind == F32 or not instruction.opcode.startswith(("fma.rm", "fma.rz")))
 
     def finished(threads: object, *values: Array) -> Array:
-        result = flush(function(*map(flush, values))) if flushes else function(*values)
+        result = flushed(function(*map(flushed, values))) if flushes else function(*values)
         if saturates:
             return np.where(result > 0, np.minimum(result, 1), 0).astype(kind)
         if result.dtype == F32 and np.count_nonzero(invalid := np.isnan(result)):  # single precision has one NaN

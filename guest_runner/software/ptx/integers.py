@@ -127,13 +127,14 @@ def _carrying(instruction: Instruction) -> Action:
     """add, sub and mad with the carry flag, of which sums wider than 64 bits are made."""
     name, bits, sets_carry = instruction.name, unsigned(instruction.types[0]), instruction.take("cc")
     multiply = _high_product if instruction.take("lo", "hi") == "hi" else np.multiply
+    subtracts = name.startswith("sub")  # as on a GPU, the flag then holds the opposite of the borrow
 
     def carrying(threads: Threads, *values: Array) -> Array:
         a, b = (multiply(*values[:2]) if name.startswith("mad") else values[0]).view(bits), values[-1].view(bits)
-        carry = threads.get(_CARRY).view(bool) & name.endswith("c")
-        result = a - b - carry if name.startswith("sub") else a + b + carry
+        carry = (threads.get(_CARRY).view(bool) ^ subtracts) & name.endswith("c")
+        result = a - b - carry if subtracts else a + b + carry
         if sets_carry:
-            threads.set(_CARRY, (result > a if name.startswith("sub") else result < a) | (carry & (result == a)))
+            threads.set(_CARRY, ((result > a if subtracts else result < a) | (carry & (result == a))) ^ subtracts)
         return result
 
     return instruction.compute(carrying, "t=ttt" if name.startswith("mad") else "t=tt")

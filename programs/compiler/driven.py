@@ -1,0 +1,36 @@
+"""The programs to which `gpuvet fuzz --kernels` hands its work."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpuvet import Data, Gpu, program
+from gpuvet.oracles.compiler import checks as oracle
+from gpuvet.oracles.compiler import parcels as packed
+from gpuvet.oracles.compiler import saved
+from gpuvet.programs.compiler import jit
+
+
+def trial(gpu: Gpu, data: Data, text: str, optimised: bool) -> Iterator[Any]:
+    """Its process can live on after a wrong result."""
+    kernel = saved.parse(text)
+    yield jit.run(gpu, jit.image(data, kernel.ptx), kernel, optimised)
+
+
+def given(gpu: Gpu, data: Data, text: str, optimised: bool) -> Iterator[Any]:
+    (found,) = trial(gpu, data, text, optimised)
+    if differences := list(jit.differences(saved.parse(text), found)):
+        raise jit.wrong(differences[0], differences[1:10])
+    yield found
+
+
+def hunt(gpu: Gpu, data: Data, parcels: list[dict[str, Any]], jobs: int) -> Iterator[Any]:
+    """For speed, the host has run the models. It gets a digest of each routine's outputs."""
+    codes, digests = jit.compiling(gpu, data, [parcel["ptx"] for parcel in parcels], jobs), list[str]()
+    for parcel, code in zip(parcels, codes, strict=True):
+        digests += packed.digests(jit.run(gpu, code(), packed.unpack(parcel)), parcel["outputs_each"])
+    yield "+".join(digests)
+
+
+for function, model in ((given, oracle.given), (trial, oracle.given), (hunt, oracle.hunt)):
+    program(oracle=model, needs=["jit"])(function)
+    vars(function)["gpuvet_specs"][0].cases.clear()  # the fuzzer makes their cases; the suite has none of them
