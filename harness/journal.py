@@ -52,6 +52,7 @@ class Plan(_Event):
     scope: Scope | None = None
     notes: list[str] = []  # what every report must add to the scope
     again: list[Key] = []  # results that a resumed run withdraws
+    programs: dict[str, str] = {}  # what each is about, in a line
 
 
 class Probed(_Event):
@@ -83,6 +84,7 @@ class Run:
     suite: str = ""
     scope: Scope | None = None
     notes: list[str] = field(default_factory=list)
+    programs: dict[str, str] = field(default_factory=dict)
     facts: dict[str, Facts] = field(default_factory=dict)
     probes: dict[str, Result] = field(default_factory=dict)
     started: set[Key] = field(default_factory=set)
@@ -97,6 +99,7 @@ class Run:
                 self.suite = self.suite or event.suite
                 self.scope = event.scope or self.scope
                 self.notes += [note for note in event.notes if note not in self.notes]
+                self.programs |= event.programs
                 for key in event.again:
                     self.finished.pop(key, None)
                     self.started.discard(key)

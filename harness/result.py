@@ -90,6 +90,7 @@ class Result(Struct, omit_defaults=True):
     failed_check: str = ""  # the name and labels of the first RESULT line that was wrong, or was never reached
     failed_step: int = 0  # in a fuzz sequence
     functions: list[str] = []  # of the driver, that the case called
+    covers: list[str] = []  # those that its check proves
     trace: str = ""  # with --trace-calls, a file in the run's folder
     logs: dict[str, str] = {}  # by title: output, the kernel's log, collectors, followed files
     notes: list[str] = []

@@ -18,6 +18,7 @@ from gpuvet.suite.cases import Case
 
 MAX_RESULTS = 400_000  # pytest holds an item of nearly 2 KB for each before it starts
 NEWER = "newer than the expectations, so judged by its oracle"
+_ABOUT = 300  # characters of a program's description
 # pytest's options that deselect, by where it stores them.
 _FILTERS = {"keyword": "-k", "markexpr": "-m", "deselect": "--deselect", "lf": "--lf", "stepwise": "--stepwise"}
 
@@ -68,6 +69,8 @@ class Planner:
         if self._earlier:
             plan.again = resume.withdrawn(self._earlier, request.options)
             return plan
+        programs = {case.program for case in request.cases if case.id in planned and case.program.about}
+        plan.programs = printable(dict(sorted((program.id, program.about[:_ABOUT]) for program in programs)))
         in_shard = [case.id for case in request.cases if request.in_shard(case)]
         times_planned = Counter(key.case for key in keys)
         plan.scope = journal.Scope(

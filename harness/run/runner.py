@@ -87,6 +87,7 @@ class Runner:
         """`following` is the next case on this target, which may inherit the process."""
         self.probe()
         result = Result(Key(self.name, case.id, round), "pass", seed)
+        result.covers = list(case.spec.covers) if isinstance(case, PythonCase) else []
         self.reached = []
         if self.session.needs_health_check and not self._given_up:
             healthy, note = self._recovery.restore()
