@@ -61,6 +61,8 @@ class Device:
     @cached_property
     def call_seconds(self) -> float:
         """The least that a call which reaches the device costs here: microseconds, or a network's round trip."""
+        ring = self.door.driver.ring
+        used = set(ring.used)
         event, times = self.cu.cuEventCreate(0), []
         stream = self.cu.cuStreamCreate(int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         for _ in range(3):
@@ -70,6 +72,9 @@ class Device:
             times.append(time.perf_counter() - start)
         self.cu.cuEventDestroy(event)
         self.cu.cuStreamDestroy(stream)
+        # A failure starts a new process, which measures again, so these calls would seem to go with failing.
+        ring.used &= used
+        ring.use()
         return min(times)
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import get_args
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from gpuvet import baseline
 from gpuvet.journal import Run
 from gpuvet.reports import merging, scope, text
+from gpuvet.reports.causes import Cause, find
 from gpuvet.result import DRIVER_FAULTS, PROBE, Key, Outcome, Result
 
 GREEN, RED, NOTHING_RAN = 0, 1, 5
@@ -29,6 +31,10 @@ class Summary:
         self.targets = list(dict.fromkeys([*(result.key.target for result in self.results), *named]))
         self.labels = list(dict.fromkeys(label for run in runs for label in text.labels(run)))
         self.seeds = list(dict.fromkeys(run.begin.seed for run in runs))
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        return find(self.results)
 
     def name(self, result: Result) -> str:
         return text.name(result.key, len(self.targets) > 1)

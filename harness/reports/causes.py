@@ -1,0 +1,119 @@
+"""A run's failures, grouped by what seems to lie behind them. A pure function of the results."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from gpuvet.reports import clues, symptoms, text
+from gpuvet.reports.suspects import Suspects
+from gpuvet.result import DRIVER_FAULTS, Result
+
+DRIVER = "driver"
+# These tell of the driver's state and not of one call's arguments, so from several functions they are one finding.
+_GENERAL = re.compile(r"missing|CUDA_ERROR_(NOT_SUPPORTED|NOT_INITIALIZED|DEINITIALIZED|NO_DEVICE|DEVICE_UNAVAILABLE)")
+_SEVERAL = 3
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass
+class Cause:
+    title: str
+    suspects: list[str]  # functions, likeliest first. There may be none
+    results: list[Result]  # simplest first
+    evidence: list[str]  # what they share, and the passing cases lack
+    kind: str = DRIVER  # or "broken", text.TOOLCHAIN or text.DEFECT, none of which blames the driver under test
+    blocked: int = 0  # results that it kept from running
+
+    @property
+    def simplest(self) -> Result:
+        return self.results[0]
+
+
+def find(results: Sequence[Result]) -> list[Cause]:
+    """Each red failure that ran is in exactly one. The driver's come first, and those with most cases first."""
+    red = [result for result in results if result.red and result.failed]
+    faults = [result for result in red if text.outcome(result) in DRIVER_FAULTS]
+    passed = _grouped((result for result in results if result.outcome == "pass"), lambda result: result.key.target)
+    # Targets that fail alike are examined once, and a pass on another target clears nothing.
+    targets = _grouped(faults, lambda result: result.key.target)
+    alike = _grouped(targets.values(), lambda own: frozenset(map(_likeness, own)))
+    found = [cause for same in alike.values() for cause in _of_targets(same, passed.get(same[0][0].key.target, []))]
+    causes = [*(_merged(found) if len(alike) > 1 else found), *_others(red)]
+    obstacles = Counter(result.summary.partition(" ended as ")[0] for result in results if result.outcome == "blocked")
+    for cause in causes:
+        cause.blocked = sum(obstacles.pop(_as_obstacle(result), 0) for result in cause.results)
+    return sorted(causes, key=lambda cause: (cause.kind != DRIVER, -len(cause.results), -cause.blocked))
+
+
+def _likeness(result: Result) -> tuple[str, ...]:
+    """Equal for the rounds and the targets in which a case fails in the same way."""
+    return result.key.case, result.outcome, *clues.blamed(result)
+
+
+def _as_obstacle(result: Result) -> str:
+    return "the probe" if result.key.case == "probe" else result.key.case
+
+
+def _of_targets(targets: list[list[Result]], passed: list[Result]) -> Iterator[Cause]:
+    repeats = _grouped((result for own in targets for result in own), _likeness)
+    failed = [first for first, *_ in repeats.values()]
+    failing = {result.key.case for result in failed}
+    passed = list({result.key.case: result for result in passed if result.key.case not in failing}.values())
+    for group, suspects in _groups(failed, passed):
+        title, evidence = symptoms.title(group, suspects), symptoms.evidence(group, suspects, passed)
+        group.sort(key=lambda result: (symptoms.kind(result) != title.kind, _size(result)))
+        yield Cause(title.words, suspects, [each for one in group for each in repeats[_likeness(one)]], evidence)
+
+
+def _groups(failed: list[Result], passed: list[Result]) -> Iterator[tuple[list[Result], list[str]]]:
+    errors = _grouped(failed, lambda result: clues.blamed(result).status if result.outcome == "error" else "")
+    rest = []
+    for status, group in errors.items():
+        functions = [name for name, _ in Counter(clues.blamed(result).function for result in group).most_common()]
+        if _GENERAL.fullmatch(status) and len(functions) >= _SEVERAL:
+            looked_up = all(clues.LOOKUP in result.functions for result in group) and clues.LOOKUP not in functions
+            yield group, [clues.LOOKUP] * looked_up + functions
+        else:
+            rest += group
+    if rest:
+        suspects = Suspects(rest, passed)
+        yield from (([rest[index] for index in group], suspects.of(group)) for group in suspects.groups())
+
+
+def _size(result: Result) -> float:
+    """Roughly, how much there is to read and to run. A case whose calls are unknown comes last."""
+    numbers = [int(value[:18]) for value in clues.factors(result).values() if value.isdecimal()]
+    largest = max([1, *numbers, result.damage.elements if result.damage else 1])
+    return (len(clues.own(result)) or 100) + math.log2(largest) / 2 + len(result.lines) / 4 + result.seconds // 2
+
+
+def _merged(causes: list[Cause]) -> Iterator[Cause]:
+    """The same suspect on several targets is one cause, told as on the target where most cases show it."""
+    causes.sort(key=lambda cause: -len(cause.results))
+    for first, *others in _grouped(causes, lambda cause: (*cause.suspects[:1], cause.title)).values():
+        first.results += [result for cause in others for result in cause.results]
+        yield first
+
+
+def _others(red: list[Result]) -> Iterator[Cause]:
+    def title(result: Result) -> str:
+        if result.defects:
+            return f"Known defects of NVIDIA's: {', '.join(known.name for known in result.defects)}"
+        if result.toolchain:
+            return f"Wrong data only when the host's {result.toolchain} optimises"
+        return f"The test itself broke: {symptoms.pattern(result)}"
+
+    others = [result for result in red if text.outcome(result) in ("broken", text.TOOLCHAIN, text.DEFECT)]
+    for words, group in _grouped(others, title).items():
+        yield Cause(words, [], sorted(group, key=_size), [], text.outcome(group[0]))
+
+
+def _grouped(items: Iterable[T], by: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(by(item), []).append(item)
+    return groups
