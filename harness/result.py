@@ -19,6 +19,15 @@ class Key(NamedTuple):
     round: int = 1
 
 
+class Served(Struct, omit_defaults=True):
+    """Functions whose pointers, as these routes hand them out, lie in one library."""
+
+    library: str  # empty where the routes do not find them
+    routes: list[str]
+    functions: list[str]
+    leak: bool = False  # it is another libcuda, past the one under test
+
+
 class Facts(Struct, omit_defaults=True):
     gpu: str = ""
     software: bool = False
@@ -38,6 +47,8 @@ class Facts(Struct, omit_defaults=True):
     kernel: str = ""
     cpu: str = ""
     kernel_log: str = ""  # "checked", or why not
+    served: list[Served] = []
+    export_tables: dict[str, bool] = {}  # those that the runtime asks for, and whether the driver gives each
 
     @property
     def capability(self) -> int:

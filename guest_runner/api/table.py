@@ -12,6 +12,16 @@ _PARAMETER = re.compile(r"(\w+) (const )?([\w ]+) (\**)(\w+)(?:\[(\w+)\])?")
 CUDA_VERSION: int = _TABLE["cuda"]  # of those headers
 FUNCTIONS = tuple(_TABLE["functions"])
 _SPELLINGS = {symbol: name for name, symbol in _TABLE["renamed"].items() if symbol != name}
+# By patterns of names. The first that fits counts.
+FAMILIES = {
+    "cuMemcpy* cuMemset*": "copies",
+    "cu*Array* cuTex* cuSurf* cuTensor*": "arrays",
+    "cuGraph* cuUserObject*": "graphs",
+    "cuMem* cuPointer* cuIpc*": "memory",
+    "cuStream* cuEvent* cuThread*": "streams",
+    "cuModule* cuLibrary* cuLink* cuFunc* cuKernel* cuOccupancy* cuLaunch*": "code",
+    "*": "devices",
+}
 
 
 class Member(NamedTuple):
@@ -133,6 +143,12 @@ def spelled(abi: Abi) -> str:
     plain = declared(abi.function)
     newer = plain and plain.function == abi.function and plain.since < abi.since
     return abi.symbol if newer else _SPELLINGS.get(abi.function, abi.function)
+
+
+def everything() -> list[str]:
+    """The functions of cuda.h that are not deprecated, as it spells them."""
+    functions = filter(None, map(function, FUNCTIONS))
+    return sorted({spelled(abi) for f in functions if f.in_cuda_h and not f.deprecated for abi in f.abis})
 
 
 def cuda(version: int) -> str:

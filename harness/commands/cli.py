@@ -128,6 +128,16 @@ def report(
 
 
 @app.command()
+def support(runs: Annotated[list[Path], typer.Argument(help="Run folders: one run, its shards, or several.")]) -> None:
+    """Say which of the driver's functions work, and what to implement next."""
+    from gpuvet import journal
+    from gpuvet.commands.support import lines
+    from gpuvet.reports.summary import Summary
+
+    say("\n".join(lines(Summary([journal.read(path) for path in runs]))))
+
+
+@app.command()
 def compare(
     run_a: Annotated[Path, typer.Argument(help="The run to measure against, such as bare metal's.")],
     run_b: Path,

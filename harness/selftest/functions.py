@@ -65,8 +65,4 @@ UNKNOWABLE = _by_function(
     }
 )
 
-
-def everything() -> list[str]:
-    """As cuda.h spells them."""
-    functions = [function for function in map(table.function, table.FUNCTIONS) if function]
-    return sorted({table.spelled(abi) for f in functions if f.in_cuda_h and not f.deprecated for abi in f.abis})
+everything = table.everything

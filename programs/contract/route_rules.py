@@ -3,17 +3,7 @@
 from gpuvet.programs.support import trials
 from gpuvet.programs.support.arguments import Rows
 
-FAMILIES = Rows(
-    {
-        "cuMemcpy* cuMemset*": "copies",
-        "cu*Array* cuTex* cuSurf* cuTensor*": "arrays",
-        "cuGraph* cuUserObject*": "graphs",
-        "cuMem* cuPointer* cuIpc*": "memory",
-        "cuStream* cuEvent* cuThread*": "streams",
-        "cuModule* cuLibrary* cuLink* cuFunc* cuKernel* cuOccupancy* cuLaunch*": "code",
-        "*": "devices",
-    }
-)
+FAMILIES = Rows(trials.FAMILIES)
 
 # These end the primary context or need another process, and the next cost a context for each trial.
 OWN_PROCESS = [

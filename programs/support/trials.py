@@ -17,6 +17,7 @@ from gpuvet.programs.support.arguments import NEEDS, RELEASES, Rows
 from gpuvet.programs.support.scenes import SCENES
 from gpuvet.programs.support.world import Outputs, World
 
+FAMILIES = table.FAMILIES
 FIRST_VERSION = 3020  # older signatures have 32-bit addresses
 _RELEASE_BEFORE = {4000: 3020, 11000: 10020, 12000: 11080, 12080: 12060, 13000: 12090}
 _POISON = bytes([HOST_POISON])
