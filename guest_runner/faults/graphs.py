@@ -27,6 +27,12 @@ def graph_node_update_lost(call: Call, *args: Any) -> Reply | None:
     return call.succeed()
 
 
+@fault("cuGraphNodeSetEnabled", needs="graphs")
+def disabled_node_still_runs(call: Call, instance: Any, node: Any, enabled: int) -> Reply | None:
+    """A node is never disabled."""
+    return None if enabled else call.succeed()
+
+
 @fault("cuGraphExecUpdate", needs="graphs", silent=False)
 def graph_update_lost(call: Call, instance: Any, graph: Any) -> Reply | None:
     """cuGraphExecUpdate is a stub that reports success."""

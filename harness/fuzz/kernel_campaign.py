@@ -7,7 +7,7 @@ import os
 import signal
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +35,7 @@ PLAN = ("short", "short", "medium", "short", "long")
 _EACH_KERNEL = 200  # instructions. The time that a compiler takes grows faster than a kernel does
 _EACH_JOB = 6  # kernels in a batch
 _REQUEST_BYTES = MAX_FRAME * 5 // 8  # about. The rest is for what else a request holds
+_LOADED = 8  # one kernel in so many. The rest are linked first, since loads compile one at a time and links do not
 _SHOWN_LINES = 40
 
 Parcel = dict[str, Any]
@@ -55,7 +56,8 @@ class Recipe(NamedTuple):
 
     def parcel(self) -> Parcel:
         routines = self.routines()
-        return parcels.pack(routines) | {"size": sum(1 for routine in routines for _ in instructions(routine.body))}
+        size = sum(1 for routine in routines for _ in instructions(routine.body))
+        return parcels.pack(routines) | {"size": size, "linked": bool(self.number % _LOADED)}
 
 
 class Makers:
@@ -150,7 +152,7 @@ class KernelCampaign(Campaign):
 
     def _examine(self, recipes: list[Recipe], batch: list[Parcel], result: Result, limits: Limits) -> None:
         if result.outcome != "wrong" or not result.lines:  # nothing tells which kernel it was
-            return self._pursue((recipe.routines() for recipe in recipes), result, limits)
+            return self._pursue([recipe.routines() for recipe in recipes], result, limits)
         found = iter(result.lines[0].rpartition("=")[2].split("+"))
         for recipe, parcel in zip(recipes, batch, strict=True):
             pairs = enumerate(zip(parcel["digests"], found, strict=False))
@@ -180,7 +182,7 @@ class KernelCampaign(Campaign):
                 self._say(f"found after {self._elapsed():.1f} s: {title}")
         return True
 
-    def _pursue(self, suspects: Iterable[Routines], first: Result, limits: Limits) -> None:
+    def _pursue(self, suspects: list[Routines], first: Result, limits: Limits) -> None:
         """The clock stops meanwhile, if the failure turns out to be of a new kind."""
         found_after, began = self._elapsed(), time.monotonic()
         if finding := Triage(self._runner, first, limits.shrink_seconds).shrunk(suspects):
@@ -205,7 +207,8 @@ class KernelCampaign(Campaign):
             self._runner.end_process()
         again = self._runner.run(kernels.case("fuzz/replay", finding.kernel), self._seed)
         result = again if again.outcome == finding.result.outcome else finding.result
-        size = f"instructions: {len(finding.steps):,}; in a new process: {again.outcome}"
+        route = "; only through the linker" * finding.kernel.linked
+        size = f"instructions: {len(finding.steps):,}; in a new process: {again.outcome}{route}"
         origin = [f"found on {self._runner.facts.gpu} with seed {self._seed}", *text.labels(self._writer.run)]
         comments = [text.headline(result), size, *origin]
         write_text(path, saved.text(finding.kernel, comments))

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,11 +73,14 @@ class Triage:
     def __init__(self, runner: Runner, first: Result, seconds: float) -> None:
         self._runner, self._deadline = runner, time.monotonic() + seconds
         self._last = first  # that failed
+        self._linked = False
 
-    def shrunk(self, suspects: Iterable[Routines]) -> Finding | None:
-        """From the first of the suspects that fails again, if one does."""
+    def shrunk(self, suspects: list[Routines]) -> Finding | None:
+        """From the first of the suspects that fails again when loaded, or else when linked."""
         if not (routines := next(filter(self._fails, suspects), None)):
-            return None
+            self._linked = True
+            if not (routines := next(filter(self._fails, suspects), None)):
+                return None
         if len(routines) == 1 and (damage := self._last.damage):
             output = routines[0].outputs[damage.first // BLOCK]
             routines = next(filter(self._fails, [(pruned(routines[0]._replace(outputs=(output,))),)]), routines)
@@ -88,10 +91,10 @@ class Triage:
             at = self._last.damage.first % BLOCK if self._last.damage else 0
             one = tuple(routine.in_thread(at) for routine in routines)
             routines, threads = (one, 1) if self._fails(one, 1) else (routines, threads)
-        return Finding(routines, build(routines, threads), self._last, defects)
+        return Finding(routines, build(routines, threads, self._linked), self._last, defects)
 
     def _fails(self, routines: Routines, threads: int = BLOCK) -> bool:
-        kernel = build(routines, threads)
+        kernel = build(routines, threads, self._linked)
         if np.all([output.open for output in kernel.outputs]):
             return False
         case = kernels.case("fuzz/trial", kernel, "trial")

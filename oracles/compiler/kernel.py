@@ -32,6 +32,7 @@ class Kernel(NamedTuple):
     ptx: str
     inputs: list[Register]
     outputs: list[Register]
+    linked: bool = False  # it goes through the driver's linker, which compiles it as relocatable code
 
     @property
     def threads(self) -> int:
@@ -55,12 +56,12 @@ def mask(name: str) -> int:
     return (1 << (32 if name[0] == "p" else WIDTHS[name[0]])) - 1
 
 
-def build(routines: Sequence[Routine], threads: int) -> Kernel:
+def build(routines: Sequence[Routine], threads: int, linked: bool = False) -> Kernel:
     never = np.zeros(threads, bool)
     inputs = [Register(name, routine.values[name], never) for routine in routines for name in routine.inputs()]
     models = [(routine, Model(routine, threads)) for routine in routines]
     outputs = [Register(name, model.bits[name], model.open(name)) for one, model in models for name in one.outputs]
-    return Kernel(source(routines, threads), inputs, outputs)
+    return Kernel(source(routines, threads), inputs, outputs, linked)
 
 
 def source(routines: Sequence[Routine], threads: int) -> str:

@@ -99,7 +99,8 @@ def _converted(step: Do, writers: Writers) -> Iterator[Body]:
 
 def _skipped(step: Do, writers: Writers) -> Iterator[Body]:
     if _wrote(r"cvt\.rn\.(f16\.bf16|bf16\.f16)", step.ins[0], writers):
-        yield (step._replace(ins=writers[step.ins[0]].ins),)
+        nearest = FORMS.get(re.sub(r"\.r.i\.", ".rni.", step.form.name), step.form)  # it takes the first's rounding
+        yield from ((step._replace(form=form, ins=writers[step.ins[0]].ins),) for form in {step.form, nearest})
 
 
 def _repeated(step: Do, writers: Writers) -> Iterator[Body]:
@@ -107,7 +108,7 @@ def _repeated(step: Do, writers: Writers) -> Iterator[Body]:
 
 
 def _unshifted(step: Do, writers: Writers) -> Iterator[Body]:
-    if _wrote(r"m(ul|ad)\.wide\..32", step.ins[0], writers):
+    if _wrote(r"m(ul|ad)\.(wide\..32|lo\..64)", step.ins[0], writers):
         yield from _constant(1, 64, lambda do: _changed(do, [1], lambda n: n * (n < 64)), step, writers)
 
 
@@ -123,7 +124,7 @@ def _unflushed(step: Do, writers: Writers) -> Iterator[Body]:
 # By the defect's row in oracles/defects/compiler.py: the forms that it strikes, and how.
 MISREADINGS: dict[str, tuple[str, Misread]] = {
     "neg_max": (r"(min|max)\.s32", partial(_after, r"(neg|sub|mul\.lo|mad\.lo)\.[su]32", np.negative)),
-    "short_neg": (r".*\.s16\b.*", partial(_unwrapped, pattern="abs|neg")),
+    "short_neg": (r".*\.s16\b.*", partial(_unwrapped, pattern="abs|neg|sub")),
     "abs_sign": (r".*\.s(32|64)\b.*", partial(_unwrapped, pattern="abs")),
     "saturated_neg": (r".*\.sat\..*", partial(_unwrapped, pattern="neg")),
     "second_sat": (r"cvt\.sat\.(f\d+)\.\1", _unsaturated),

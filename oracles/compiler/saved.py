@@ -12,11 +12,13 @@ from gpuvet.oracles.fuzz.saved import Malformed
 
 FORMAT = 1
 HEADER = "// gpuvet-ptx"
+_LINKED = "// linked"
 _VALUES = re.compile(r"\s*// (in|out) (\S*) =(.*)")
 
 
 def text(kernel: Kernel, comments: Iterable[str] = ()) -> str:
     lines = [f"{HEADER} {FORMAT}", *(f"// # {re.sub('[^ -~]', ' ', comment)}" for comment in comments)]
+    lines += [_LINKED] * kernel.linked
     for way, registers in (("in", kernel.inputs), ("out", kernel.outputs)):
         for name, bits, unsaid in registers:
             words = ("?" if unsaid[at] else hex(one) for at, one in enumerate(bits.tolist()))
@@ -45,7 +47,7 @@ def parse(content: str) -> Kernel:
         raise Malformed("it expects no value, so it could never fail")
     if not any(f".entry {ENTRY}(" in line for line in code):
         raise Malformed(f"it has no kernel {ENTRY}")
-    return Kernel("\n".join(code), registers["in"], registers["out"])
+    return Kernel("\n".join(code), registers["in"], registers["out"], _LINKED in map(str.strip, lines))
 
 
 def _register(number: int, way: str, name: str, words: list[str]) -> Register:

@@ -21,12 +21,19 @@ SETTABLE = {
     "CLUSTER_SCHEDULING_POLICY_PREFERENCE": (0, 1, 2),
 }
 CLUSTER = (2, 1, 3)
+TARGETS = {50: 64, 61: 160, 70: 512}  # each with a bound on its threads
 
 
 def declared(data: Data, handle: str) -> Iterator[Expected]:
     for name, value in DECLARED.items():
         yield Expected("set", INVALID, attribute=name)
         yield Expected("read", value, attribute=name)
+
+
+def compiled_for(data: Data, handle: str) -> Iterator[Expected]:
+    for target, threads in TARGETS.items():
+        yield Expected("PTX_VERSION", target, target=target)
+        yield Expected("MAX_THREADS_PER_BLOCK", threads, target=target)
 
 
 def settable(data: Data, handle: str, attribute: str) -> Iterator[Expected]:

@@ -80,6 +80,13 @@ def kinds(data: Data, kind: str, calls: str) -> Iterator[Expected]:
     yield ran("updated_from_a_clone", 0)
 
 
+def siblings(data: Data, kind: str, calls: str) -> Iterator[Expected]:
+    x = data.bits("x", WORDS).copy()
+    for setting in range(3):
+        x = _effect(x, kind, setting)
+    yield Expected("in_turn", x)
+
+
 def attributes(data: Data, name: str) -> Iterator[Expected]:
     for where in ("set", "copied", "cloned"):
         yield Expected(where, np.array(ATTRIBUTES[name][0], np.int32))

@@ -7,12 +7,18 @@ INVALID = "CUDA_ERROR_INVALID_VALUE"
 COREDUMP_SIZES = {"ENABLE_ON_EXCEPTION": 1, "TRIGGER_HOST": 1, "LIGHTWEIGHT": 1, "FILE": 1024, "GENERATION_FLAGS": 4}
 TRIGGER_SIZES = {"ENABLE_USER_TRIGGER": 1, "PIPE": 1024}
 UNKNOWN_CODES = (99, 1000, 12345)
+DESCRIPTIONS = {"CUDA_ERROR_OUT_OF_MEMORY": "out_of_memory", INVALID: "invalid_argument"}
 
 
 def error_names(data: Data) -> Iterator[Expected]:
     for code in UNKNOWN_CODES:
         for call in ("cuGetErrorName", "cuGetErrorString"):
             yield Expected(call, INVALID, code=code)
+
+
+def descriptions_as_on_nvidia(data: Data) -> Iterator[Expected]:
+    for name, words in DESCRIPTIONS.items():
+        yield Expected(name, words)
 
 
 def callbacks(data: Data) -> Iterator[Expected]:

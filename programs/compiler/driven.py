@@ -1,6 +1,7 @@
 """The programs to which `gpuvet fuzz --kernels` hands its work."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gpuvet import Data, Gpu, program
@@ -13,7 +14,7 @@ from gpuvet.programs.compiler import jit
 def trial(gpu: Gpu, data: Data, text: str, optimised: bool) -> Iterator[Any]:
     """Its process can live on after a wrong result."""
     kernel = saved.parse(text)
-    yield jit.run(gpu, jit.image(data, kernel.ptx), kernel, optimised)
+    yield jit.run(gpu, jit.code(gpu, data, kernel.ptx, kernel.linked, optimised), kernel, optimised)
 
 
 def given(gpu: Gpu, data: Data, text: str, optimised: bool) -> Iterator[Any]:
@@ -25,9 +26,11 @@ def given(gpu: Gpu, data: Data, text: str, optimised: bool) -> Iterator[Any]:
 
 def hunt(gpu: Gpu, data: Data, parcels: list[dict[str, Any]], jobs: int) -> Iterator[Any]:
     """For speed, the host has run the models. It gets a digest of each routine's outputs."""
-    codes, digests = jit.compiling(gpu, data, [parcel["ptx"] for parcel in parcels], jobs), list[str]()
-    for parcel, code in zip(parcels, codes, strict=True):
-        digests += packed.digests(jit.run(gpu, code(), packed.unpack(parcel)), parcel["outputs_each"])
+    digests: list[str] = []
+    with ThreadPoolExecutor(jobs) as pool:
+        codes = pool.map(lambda parcel: jit.code(gpu, data, parcel["ptx"], parcel["linked"]), parcels)
+        for parcel, code in zip(parcels, codes, strict=True):
+            digests += packed.digests(jit.run(gpu, code, packed.unpack(parcel)), parcel["outputs_each"])
     yield "+".join(digests)
 
 

@@ -1,10 +1,8 @@
 """Giving PTX to the driver's compiler, running it, and saying what was wrong."""
 
 import ctypes
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 
 import numpy as np
 from cuda.bindings import driver
@@ -15,6 +13,7 @@ from gpuvet.oracles.compiler.threads import BLOCK
 from gpuvet.oracles.data import Array
 
 _SHOWN = 12  # inputs
+_LEVEL_0 = 1, [driver.CUjit_option.CU_JIT_OPTIMIZATION_LEVEL], [0]
 
 
 def image(data: Data, ptx: str) -> bytes:
@@ -22,45 +21,25 @@ def image(data: Data, ptx: str) -> bytes:
     return f"// seed {data.seed}\n{ptx}\0".encode()
 
 
-def compiling(gpu: Gpu, data: Data, sources: Sequence[str], jobs: int = 8) -> list[Callable[[], bytes]]:
-    """For each source, a function that gives what to load. Loads compile one at a time, and links side by side."""
-    images = [image(data, ptx) for ptx in sources]
-    if (jobs := min(jobs, len(images), len(os.sched_getaffinity(0)))) == 1 or not _links(gpu):
-        return [partial(bytes, each) for each in images]
-    pool = ThreadPoolExecutor(jobs)
-    linked = [pool.submit(_linked, gpu, each) for each in images]
-    pool.shutdown(wait=False)
-    return [future.result for future in linked]
-
-
-def _links(gpu: Gpu) -> bool:
-    """Linking is no subject here, so a driver that cannot is given PTX to load."""
-    try:
-        gpu.cu.cuLinkDestroy(gpu.cu.cuLinkCreate(0, [], []))
-    except (CallFailed, Skip):
-        return False
-    return True
-
-
-def _linked(gpu: Gpu, ptx: bytes) -> bytes:
-    gpu.cu.cuCtxSetCurrent(gpu.context)
-    link = gpu.cu.cuLinkCreate(0, [], [])
-    try:
-        gpu.cu.cuLinkAddData(link, driver.CUjitInputType.CU_JIT_INPUT_PTX, ptx, len(ptx), b"routines", 0, [], [])
+def code(gpu: Gpu, data: Data, ptx: str, linked: bool, optimised: bool = True) -> bytes:
+    """What to load. Linking is no subject here, so a driver that cannot do it is given the PTX."""
+    source = image(data, ptx)
+    if not linked:
+        return source
+    gpu.cu.cuCtxSetCurrent(gpu.context)  # this may be a new thread
+    with suppress(CallFailed, Skip), ExitStack() as stack:
+        link = gpu.cu.cuLinkCreate(*((0, [], []) if optimised else _LEVEL_0))
+        stack.callback(gpu.cu.cuLinkDestroy, link)
+        gpu.cu.cuLinkAddData(link, driver.CUjitInputType.CU_JIT_INPUT_PTX, source, len(source), b"routines", 0, [], [])
         address, size = gpu.cu.cuLinkComplete(link)
-        return ctypes.string_at(int(address), size) if int(address) and size else ptx
-    except CallFailed:
-        return ptx  # loading it will say whether the PTX was the reason
-    finally:
-        gpu.cu.cuLinkDestroy(link)
+        if int(address) and size:
+            return ctypes.string_at(int(address), size)
+    return source
 
 
 def launch(gpu: Gpu, code: bytes, inputs: Sequence[Array], outputs: int, threads: int, optimised: bool = True) -> Array:
     """Gives a row for each output, and leaves nothing behind."""
-    if optimised:
-        module = gpu.cu.cuModuleLoadData(code)
-    else:
-        module = gpu.cu.cuModuleLoadDataEx(code, 1, [driver.CUjit_option.CU_JIT_OPTIMIZATION_LEVEL], [0])
+    module = gpu.cu.cuModuleLoadData(code) if optimised else gpu.cu.cuModuleLoadDataEx(code, *_LEVEL_0)
     slots = gpu.alloc((len(inputs) + outputs) * threads, np.uint64)
     if inputs:
         gpu.cu.cuMemcpyHtoD(slots, np.array(inputs), 8 * len(inputs) * threads)

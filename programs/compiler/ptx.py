@@ -1,8 +1,7 @@
 """The driver's compiler: each form of PTX instruction, and generated programs of them, against models of the manual."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gpuvet import CallFailed, Data, Gpu, Skip, program
@@ -16,7 +15,7 @@ from gpuvet.oracles.compiler.threads import BLOCK
 from gpuvet.oracles.data import Array
 from gpuvet.programs.compiler import jit
 
-_TOGETHER = 32  # forms in a kernel
+_TOGETHER = 64  # forms in a kernel
 
 
 def _needs(params: Mapping[str, Any]) -> list[str]:
@@ -28,17 +27,17 @@ def _source(checks: list[Check]) -> str:
     return kernel.source([check.routine for check in checks], LANES)
 
 
-def _results(gpu: Gpu, data: Data, checks: list[Check], code: Callable[[], bytes]) -> list[Array | CallFailed | Skip]:
+def _results(gpu: Gpu, data: Data, checks: list[Check]) -> list[Array | CallFailed | Skip]:
     """What each form gave, or why it could not be run. A module that is refused is tried again in halves."""
     inputs, outputs = [row for check in checks for row in check.operands], sum(len(c.form.outs) for c in checks)
     try:
-        rows = iter(jit.launch(gpu, code(), inputs, outputs, LANES))
+        rows = iter(jit.launch(gpu, jit.image(data, _source(checks)), inputs, outputs, LANES))
     except (CallFailed, Skip) as error:
         gpu.sync()  # after a device fault nothing more can be learnt here
         if len(checks) == 1:
             return [error]
         halves = checks[: len(checks) // 2], checks[len(checks) // 2 :]
-        return [one for half in halves for one in _results(gpu, data, half, partial(jit.image, data, _source(half)))]
+        return [one for half in halves for one in _results(gpu, data, half)]
     return [check.settled([next(rows) for _ in check.form.outs]) for check in checks]
 
 
@@ -58,8 +57,7 @@ def forms(gpu: Gpu, data: Data, **which: Any) -> Iterator[Any]:
     """Each form of a family gives what the manual says, on edge values, crossed, and on random ones."""
     checks = [oracle.check(data.seed, form) for form in oracle.chosen(**which)]
     parts = [checks[at : at + _TOGETHER] for at in range(0, len(checks), _TOGETHER)]
-    codes = jit.compiling(gpu, data, list(map(_source, parts)))
-    results = [found for part, code in zip(parts, codes, strict=True) for found in _results(gpu, data, part, code)]
+    results = [found for part in parts for found in _results(gpu, data, part)]
     if complaints := list(filter(None, map(_complaint, checks, results))):
         summary = f"{len(complaints)} of {len(checks)} forms failed: {complaints[0]}"
         refusals = [found for found in results if isinstance(found, CallFailed)]
@@ -83,11 +81,9 @@ def alone(gpu: Gpu, data: Data, form: str) -> Iterator[Any]:
 @program(oracle=oracle.generated, cases={"length": STYLES}, needs=["jit", "sm_70"])
 def generated(gpu: Gpu, data: Data, length: str) -> Iterator[Any]:
     """Fixed random programs over the same forms, with predicates, branches and loops, give what the models give."""
-    parts = oracle.fixed(data.seed, length)
-    codes = jit.compiling(gpu, data, [kernel.source(routines, BLOCK) for routines in parts])
-    for number, (routines, code) in enumerate(zip(parts, codes, strict=True)):
+    for number, routines in enumerate(oracle.fixed(data.seed, length)):
         whole = oracle.fixed_kernel(data.seed, length, number)
-        found, start = jit.run(gpu, code(), whole), 0
+        found, start = jit.run(gpu, jit.image(data, whole.ptx), whole), 0
         for routine in routines if (found != whole.expected()).any() else ():
             own, start = found[start : start + len(routine.outputs)], start + len(routine.outputs)
             for difference in jit.differences(kernel.build([routine], BLOCK), own):

@@ -9,13 +9,13 @@ import numpy as np
 from cuda.bindings import driver
 
 from gpuvet import Data, Gpu, Wrong, program
-from gpuvet.guest_runner.buffers import host_array
 from gpuvet.oracles.contract import capture as oracle
 from gpuvet.oracles.contract.capture import MODES
 from gpuvet.oracles.ordering.models import N
 from gpuvet.programs.support import nodes
 from gpuvet.programs.support.lanes import Lane, pinned_copy
 from gpuvet.programs.support.nodes import GRAPHS, edge_data, instantiate, newest, replay, spell, step_node
+from gpuvet.programs.support.pages import host_array
 
 CAPTURES = [*GRAPHS, "edge_data"]
 _MODES = {name: driver.CUstreamCaptureMode(number) for number, name in enumerate(MODES)}

@@ -62,6 +62,15 @@ def declared(gpu: Gpu, data: Data, handle: str) -> Iterator[Any]:
         yield kernel.get(handle, name)
 
 
+@program(oracle=oracle.compiled_for, cases={"handle": _PREFIXES}, needs=[*_LIBRARIES, "jit", "sm_70"])
+def compiled_for(gpu: Gpu, data: Data, handle: str) -> Iterator[Any]:
+    """A kernel tells the target and the bound on threads that its own PTX gave. Libraries choose their code by them."""
+    for target, threads in oracle.TARGETS.items():
+        ptx = f"{images.PTX_HEADER}.visible .entry plain() .maxntid {threads} {{ ret; }}\0".replace("_50", f"_{target}")
+        kernel = Loaded(gpu, library=images.library(gpu, ptx.encode()))
+        yield from (kernel.get(handle, name) for name in ("PTX_VERSION", "MAX_THREADS_PER_BLOCK"))
+
+
 @program(
     oracle=oracle.settable,
     cases={"handle": _PREFIXES, "attribute": oracle.SETTABLE},

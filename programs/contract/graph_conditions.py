@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpuvet import Data, Gpu, Wrong, program
-from gpuvet.guest_runner.buffers import host_array
 from gpuvet.oracles.contract import graph_conditions as oracle
 from gpuvet.oracles.ordering.models import N
 from gpuvet.programs.support import nodes
 from gpuvet.programs.support.lanes import Lane, delay, pinned_copy
 from gpuvet.programs.support.nodes import GRAPHS, add, step_node
+from gpuvet.programs.support.pages import host_array
 
 ONE = (1, 1, 1)
 _TYPES = {"if": 0, "if_else": 0, "while": 1, "switch": 2}  # CU_GRAPH_COND_TYPE_

@@ -7,12 +7,12 @@ import numpy as np
 from cuda.bindings import driver
 
 from gpuvet import Data, Gpu, program
-from gpuvet.guest_runner.buffers import host_array
 from gpuvet.oracles.contract import graph_executables as oracle
 from gpuvet.oracles.ordering.models import N
 from gpuvet.programs.support import nodes
 from gpuvet.programs.support.lanes import Lane, pinned_copy
 from gpuvet.programs.support.nodes import GRAPHS, add, add_chain, instantiate, new_graph, newest, replay, step_node
+from gpuvet.programs.support.pages import host_array
 
 
 def _outcome(results: Any, at: int, node: Any, known: dict[str, Any]) -> str:

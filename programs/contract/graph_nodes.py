@@ -10,7 +10,6 @@ import numpy as np
 from cuda.bindings import driver
 
 from gpuvet import Buffer, Data, Gpu, Skip, program
-from gpuvet.guest_runner.buffers import host_array
 from gpuvet.oracles.contract import graph_nodes as oracle
 from gpuvet.oracles.contract.graph_nodes import TYPES, WORDS
 from gpuvet.oracles.data import Array
@@ -18,6 +17,7 @@ from gpuvet.programs.support import nodes
 from gpuvet.programs.support.boxes import Side, copy_3d
 from gpuvet.programs.support.lanes import Lane, delay, pinned_copy
 from gpuvet.programs.support.nodes import GRAPHS, add, instantiate, new_graph, step_node
+from gpuvet.programs.support.pages import host_array
 
 
 class Kind(NamedTuple):
@@ -193,6 +193,20 @@ def kinds(gpu: Gpu, data: Data, kind: str, calls: str) -> Iterator[Any]:
     yield from bench.read_back(node, 1)
     gpu.cu.cuGraphExecUpdate(first, clone)
     yield bench.run(first, 0)
+
+
+@program(
+    oracle=oracle.siblings,
+    cases={"kind": ["kernel", "fill", "copy", "host", "child", "batch"], "calls": ["own", "general"]},
+    needs=lambda case: [*GRAPHS, *_NEEDS.get(case["kind"], [])],
+)
+def siblings(gpu: Gpu, data: Data, kind: str, calls: str) -> Iterator[Any]:
+    """Nodes of one kind in one graph each keep their own parameters, also where they share a function."""
+    bench, graph, before = Bench(gpu, data, kind, calls), new_graph(gpu), list[Any]()
+    for index in range(3):
+        with bench.setting(index) as params:
+            before = [bench.call("add", params, graph, before)]
+    yield bench.run(instantiate(gpu, graph), 0)
 
 
 @program(

@@ -8,13 +8,13 @@ import numpy as np
 from cuda.bindings import driver
 
 from gpuvet import Data, Gpu, Wrong, program
-from gpuvet.guest_runner.buffers import host_array
 from gpuvet.oracles.contract import graph_resources as oracle
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.ordering.models import N
 from gpuvet.programs.support import nodes
 from gpuvet.programs.support.lanes import Lane, libc_function, pinned_copy
 from gpuvet.programs.support.nodes import GRAPHS, add, add_chain, instantiate, new_graph, newest, replay, step_node
+from gpuvet.programs.support.pages import host_array
 
 _NO_DESTRUCTOR_SYNC = _MOVE = 1
 _COUNTERS = {each.name.removeprefix("CU_GRAPH_MEM_ATTR_"): each for each in driver.CUgraphMem_attribute}

@@ -42,6 +42,13 @@ def error_names(gpu: Gpu, data: Data) -> Iterator[Any]:
         yield gpu.via("dlsym").code.cuGetErrorString(number)
 
 
+@program(oracle=oracle.descriptions_as_on_nvidia, needs=["libcuda"])
+def descriptions_as_on_nvidia(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """Common errors are described in NVIDIA's words. cuda.h promises none, but programs search messages for them."""
+    for name in oracle.DESCRIPTIONS:
+        yield gpu.cu.cuGetErrorString(getattr(driver.CUresult, name)).decode(errors="replace").replace(" ", "_")
+
+
 def _listen(gpu: Gpu, number: int) -> Callable[[], None]:
     """Registers a callback, and gives what unregisters it. The bindings ask for these under too old a version."""
     cu = gpu.via("dlsym").cu

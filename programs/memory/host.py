@@ -143,8 +143,7 @@ def _location(gpu: Gpu, place: str) -> Any:
 
 def _range(gpu: Gpu, attribute: str, ptr: int, nbytes: int) -> Any:
     named = getattr(driver.CUmem_range_attribute, f"CU_MEM_RANGE_ATTRIBUTE_{attribute}")
-    value = gpu.cu.cuMemRangeGetAttribute(4, named, ptr, nbytes)
-    value = int(value[0] if attribute == "ACCESSED_BY" else value)
+    value = int(np.ravel(gpu.cu.cuMemRangeGetAttribute(4, named, ptr, nbytes))[0])  # ACCESSED_BY gives a list
     places = {-1: oracle.CPU, -2: oracle.NOWHERE, int(gpu.device): "device"}
     return value if attribute == "READ_MOSTLY" else places.get(value, value)
 

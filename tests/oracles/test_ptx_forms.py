@@ -13,7 +13,7 @@ from cuda import pathfinder
 from conftest import need
 from gpuvet import Data
 from gpuvet.guest_runner.faults import compiler as faults
-from gpuvet.oracles.compiler import checks, kernel, saved
+from gpuvet.oracles.compiler import checks, kernel, saved, syntax
 from gpuvet.oracles.compiler.generate import STYLES, Generator, usable
 from gpuvet.oracles.compiler.inputs import LANES
 from gpuvet.oracles.compiler.misreadings import MISREADINGS, places
@@ -58,6 +58,12 @@ def test_generated_routines_assemble_and_leave_little_open(length, tmp_path):
     assemble(tmp_path, made.ptx, 90)
     assert np.mean([output.open for output in made.outputs]) < 0.15
     assert all(re.search(part, made.ptx) for part in ("bra AGAIN", "bra ELSE", r"@!p\d+ (?!bra)"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spelling", syntax.SPELLINGS)
+def test_every_spelling_assembles(spelling, tmp_path):
+    assemble(tmp_path, syntax.spelled(spelling), 75)
 
 
 @pytest.mark.parametrize("name", ["f16", "f32", "f64"])
@@ -117,6 +123,7 @@ def test_a_loop_that_would_never_end_meets_its_second_bound_which_no_fault_touch
 def test_a_saved_kernel_reads_back_whatever_its_comments_hold():
     made = kernel.build(generated("medium", 100), 64)
     back = saved.parse(saved.text(made, ["out r1 = 0x1", "one\n// out r1 = 0x1"]))
+    assert not back.linked and saved.parse(saved.text(made._replace(linked=True))).linked
     assert back.ptx == made.ptx and np.array_equal(back.expected(), made.expected())
     assert np.array_equal([one.bits for one in back.inputs], [one.bits for one in made.inputs])
 
