@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from . import (  # noqa: F401  (importing an area registers its faults)
+    blind_first,
+    blind_second,
     bringup,
     compiler,
     copies,

@@ -17,9 +17,8 @@ from gpuvet.result import Facts
 from gpuvet.run import faulty_library
 from gpuvet.targets import trees
 
-AREAS = (
-    "bringup copies fills launches ordering memory graphs modules errors lifecycle runtime execution crossings compiler"
-)
+AREAS = """bringup copies fills launches ordering memory graphs modules errors lifecycle runtime execution crossings
+compiler blind_first blind_second"""
 
 
 class Device:
