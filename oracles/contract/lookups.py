@@ -22,6 +22,13 @@ def search(data: Data, flags: int) -> Iterator[Expected]:
         yield Expected("pointer", "given" if there else "null", **asked)
 
 
+def old_search(data: Data) -> Iterator[Expected]:
+    for name, version, found in SEARCHES:
+        yield Expected(
+            "status", "CUDA_SUCCESS" if found == "SUCCESS" else "CUDA_ERROR_NOT_FOUND", name=name, version=version
+        )
+
+
 def future(data: Data) -> Iterator[Expected]:
     yield Expected("status", "CUDA_ERROR_INVALID_VALUE")
 

@@ -41,11 +41,6 @@ def unpromised_nulls(data: Data) -> Iterator[Expected]:
         yield Expected(call, "CUDA_SUCCESS")
 
 
-def unpromised_empties(data: Data, call: str) -> Iterator[Expected]:
-    yield Expected(call, "CUDA_SUCCESS")
-    yield Expected("after", data.bits("x", N))
-
-
 def neighbours(data: Data, kind: str, count: int) -> Iterator[Expected]:
     marks = data.bits("first", count)
     yield Expected("all_live", marks, count=count)

@@ -28,6 +28,10 @@ def life(data: Data) -> Iterator[Expected]:
     yield Expected("one_release_too_many", NO_CONTEXT)
 
 
+def uninitialised(data: Data) -> Iterator[Expected]:
+    yield Expected("not_refused", "none")
+
+
 def reset(data: Data) -> Iterator[Expected]:
     yield Expected("heap_in_first_sizes", 2.0, when="set")
     yield Expected("cache_config", 2, when="set")

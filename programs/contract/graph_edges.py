@@ -62,6 +62,8 @@ def listed(gpu: Gpu, data: Data, edge: str) -> Iterator[Any]:
         else:
             change = cu.cuGraphAddDependencies if verb == "add" else cu.cuGraphRemoveDependencies
             change(graph, sources, [made[each[1]] for each in items], marks, len(items))
+        if edge == "plain":
+            instantiate(gpu, graph)  # which may drop edges that others imply, but only from its own copy
         yield from _lists(gpu, graph, made)
     yield newest(gpu, "edgeData").code.cuGraphGetEdges(graph, 20)
     clone = nodes.owned(gpu, gpu.cu.cuGraphClone(graph))

@@ -26,6 +26,13 @@ def search(gpu: Gpu, data: Data, flags: int) -> Iterator[Any]:
         yield "given" if pointer and status == "CUDA_SUCCESS" else "null"
 
 
+@program(oracle=oracle.old_search, needs=["libcuda"])
+def old_search(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """CUDA 11's lookup has no output for the reason, so its status alone tells what it did not find."""
+    for name, version, _ in oracle.SEARCHES:
+        yield gpu.via("dlsym", 11030).code.cuGetProcAddress(name.encode(), version, _LEGACY)
+
+
 @program(oracle=oracle.future, needs=["libcuda"])
 def future(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A caller that is newer than the driver is refused, not handed a function that may take other parameters."""

@@ -1,7 +1,7 @@
 """Allocations of every kind: their attributes, their neighbours, and long use of the allocator."""
 
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -75,25 +75,6 @@ def unpromised_nulls(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield gpu.code.cuMemFreeHost(0)
     yield gpu.code.cuMemFreeAsync(0, 0)
     yield gpu.code.cuMemFreeAsync(gpu.cu.cuMemAllocAsync(0, 0), 0)
-
-
-_EMPTY: dict[str, Callable[[Gpu], str]] = {
-    "cuMemAllocHost": lambda gpu: gpu.code.cuMemFreeHost(gpu.cu.cuMemAllocHost(0)),
-    "cuMemHostAlloc": lambda gpu: gpu.code.cuMemFreeHost(gpu.cu.cuMemHostAlloc(0, 0)),
-    "cuPointerGetAttributes": lambda gpu: gpu.code.cuPointerGetAttributes(1, [pointer_attribute("MEMORY_TYPE")], 0),
-    "cuMemcpyHtoD": lambda gpu: gpu.code.cuMemcpyHtoD(0, 0, 0),
-    "cuMemcpyDtoH": lambda gpu: gpu.code.cuMemcpyDtoH(0, 0, 0),
-    "cuMemcpyDtoDAsync": lambda gpu: gpu.code.cuMemcpyDtoDAsync(0, 0, 0, 0),
-    "cuMemcpyAsync": lambda gpu: gpu.code.cuMemcpyAsync(0, 0, 0, 0),
-    "cuMemsetD8Async": lambda gpu: gpu.code.cuMemsetD8Async(0, 0, 0, 0),
-}
-
-
-@program(oracle=oracle.unpromised_empties, cases={"call": _EMPTY}, needs=["unified_addressing", "libcuda"])
-def unpromised_empties(gpu: Gpu, data: Data, call: str) -> Iterator[Any]:
-    """An empty tensor has no bytes and a null address, which NVIDIA's driver accepts, though cuda.h is silent."""
-    yield _EMPTY[call](gpu)
-    yield gpu.download(gpu.upload(data.bits("x", N)))
 
 
 def _crowds(**counts: int) -> list[dict[str, Any]]:

@@ -14,6 +14,17 @@ _SCHEDULING = int(driver.CUctx_flags.CU_CTX_SCHED_MASK)
 _COVERED = [f"cuDevicePrimaryCtx{verb}" for verb in ("GetState", "Reset", "Release")]
 
 
+# Each call's arguments.
+_EARLY: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(["cuCtxGetCurrent", "cuCtxGetDevice", "cuCtxPopCurrent", "cuCtxSynchronize", "cuMemGetInfo"], ()),
+    **dict.fromkeys(["cuCtxSetCurrent", "cuStreamCreate", "cuStreamQuery", "cuEventCreate", "cuGraphCreate"], (0,)),
+    **dict.fromkeys(["cuDeviceTotalMem", "cuDeviceGetUuid", "cuDevicePrimaryCtxGetState"], (0,)),
+    "cuDeviceGetAttribute": (driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_WARP_SIZE, 0),
+    "cuDeviceGetName": (64, 0),
+    "cuMemAllocHost": (64,),
+}
+
+
 def _active(gpu: Gpu) -> int:
     return gpu.cu.cuDevicePrimaryCtxGetState(gpu.device)[1]
 
@@ -58,6 +69,13 @@ def run(gpu: Gpu, data: Data) -> Iterator[Any]:
     cu.cuDevicePrimaryCtxRelease(gpu.device)
     yield _active(gpu)
     yield code.cuDevicePrimaryCtxRelease(gpu.device)
+
+
+@program(oracle=oracle.uninitialised, fresh=True, context=False, needs=["libcuda"])
+def uninitialised(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """Before cuInit even a call that needs no device is refused, which tells a library that CUDA is not in use."""
+    answers = {call: getattr(gpu.code, call)(*arguments) for call, arguments in _EARLY.items()}
+    yield "+".join(f"{call}:{code}" for call, code in answers.items() if code != "CUDA_ERROR_NOT_INITIALIZED") or "none"
 
 
 @program(oracle=oracle.reset, fresh=True, context=False, needs=["libcuda"], level="full")

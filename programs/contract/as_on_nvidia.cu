@@ -1,0 +1,1 @@
+#include "../ordering/slow_step.cuh"
