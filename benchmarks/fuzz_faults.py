@@ -32,6 +32,11 @@ BEYOND = {
     "loses printed text, and changes no byte": "printf-cut-at-4k",
     "needs a kernel that would keep the fuzzer's module from loading before CUDA 12.1": "parameter-cut-at-4k",
     "is in the runtime API": "runtime-download-short runtime-stream-sync-returns-early",
+    "needs the long use or the second thread of a contract check": "pooled-frees-never-credited "
+    "pooled-slots-never-reused pop-clears-other-threads",
+    "was written for the contract checks": " ".join(
+        name for name, fault in FAULTS.items() if fault.area in ("crossings", "blind_first", "blind_second")
+    ),
 }
 
 

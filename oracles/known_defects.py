@@ -16,7 +16,7 @@ class Defect(NamedTuple):
 
 def _miscompiled(name: str, about: str, inputs: str, wrong: int) -> Defect:
     case, line = f"defects/compiler[chain={name.replace('-', '_')}]", f"RESULT r {inputs} bad=1 value={wrong}"
-    return Defect(name, about, case, [line], drivers=["580.178"], gpus=["H100", "H200"])
+    return Defect(name, about, case, [line], drivers=["580.178"], gpus=["H200"])
 
 
 DEFECTS = [

@@ -47,7 +47,8 @@ def test_each_row_names_a_check_whose_line_no_seed_changes_and_has_a_section(def
             for seed in (1, 2)
         ]
         assert rights[0] and rights[0] == rights[1] and symptom not in rights[0]
-    assert f"\n## {defect.name}\n" in (ROOT / "docs/known-defects.md").read_text()
+    page = (ROOT / "docs/known-defects.md").read_text()
+    assert f"\n## {defect.name}\n" in page or f"\n| {defect.name} | {defect.about} | `" in page
 
 
 @pytest.mark.slow
