@@ -33,7 +33,7 @@ def by_address(data: Data) -> Iterator[Expected]:
     yield Expected("an_empty_slot", NO_DEVICE)
 
 
-def own_peer(data: Data) -> Iterator[Expected]:
+def own_peer_as_on_nvidia(data: Data) -> Iterator[Expected]:
     yield Expected("no_peer_of_itself_as_on_NVIDIA", 0)
     yield Expected("peer_past_the_last", NO_DEVICE)
 

@@ -36,7 +36,7 @@ def synchronous(data: Data) -> Iterator[Expected]:
         yield Expected("this_and_another", f"{value}0", set=value)
 
 
-def unpromised_nulls(data: Data) -> Iterator[Expected]:
+def nulls_as_on_nvidia(data: Data) -> Iterator[Expected]:
     for call in ("cuMemFree", "cuMemFreeHost", "cuMemFreeAsync", "cuMemFreeAsync_of_zero_bytes"):
         yield Expected(call, "CUDA_SUCCESS")
 

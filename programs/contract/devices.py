@@ -135,8 +135,8 @@ def by_address(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield gpu.code.cuDeviceGetByPCIBusId(b"fffe:fe:1f.0")
 
 
-@program(oracle=oracle.own_peer, covers=["cuDeviceCanAccessPeer"])
-def own_peer(gpu: Gpu, data: Data) -> Iterator[Any]:
+@program(oracle=oracle.own_peer_as_on_nvidia, covers=["cuDeviceCanAccessPeer"])
+def own_peer_as_on_nvidia(gpu: Gpu, data: Data) -> Iterator[Any]:
     """A device is not its own peer. NVIDIA's driver says so unpromised, and loops over pairs of devices rely on it."""
     yield gpu.cu.cuDeviceCanAccessPeer(gpu.device, gpu.device)
     yield gpu.code.cuDeviceCanAccessPeer(gpu.device, gpu.cu.cuDeviceGetCount())

@@ -68,8 +68,8 @@ def synchronous(gpu: Gpu, data: Data) -> Iterator[Any]:
         yield "".join(str(ask(gpu, "SYNC_MEMOPS", block.ptr + QUERIED)) for block in blocks)
 
 
-@program(oracle=oracle.unpromised_nulls, needs=["pools"])
-def unpromised_nulls(gpu: Gpu, data: Data) -> Iterator[Any]:
+@program(oracle=oracle.nulls_as_on_nvidia, needs=["pools"])
+def nulls_as_on_nvidia(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Freeing null does nothing, and a pool serves zero bytes. Frameworks rely on both, though cuda.h is silent."""
     yield gpu.code.cuMemFree(0)
     yield gpu.code.cuMemFreeHost(0)

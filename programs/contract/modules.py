@@ -76,7 +76,7 @@ def loaded(gpu: Gpu, data: Data, by: str, image: str) -> Iterator[Any]:
 
 
 @program(oracle=oracle.loaded, needs=["libraries"])
-def wrapped(gpu: Gpu, data: Data) -> Iterator[Any]:
+def wrapped_as_on_nvidia(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Not promised, but the runtime loads nvcc's wrapper around a fat binary as a library, and keeps it in place."""
     code = np.frombuffer(_image(gpu, "fat_cubin"), np.uint8)
     wrapper = np.frombuffer(fat.wrapper(code.ctypes.data), np.uint8)
