@@ -1,5 +1,6 @@
 """A run's failures, grouped by what seems to lie behind them. A pure function of the results."""
 
+import itertools
 import math
 import re
 from collections import Counter
@@ -14,6 +15,7 @@ from gpuvet.result import DRIVER_FAULTS, Result
 DRIVER = "driver"
 # These tell of the driver's state and not of one call's arguments, so from several functions they are one finding.
 _GENERAL = re.compile(r"missing|CUDA_ERROR_(NOT_SUPPORTED|NOT_INITIALIZED|DEINITIALIZED|NO_DEVICE|DEVICE_UNAVAILABLE)")
+_VARIANT = re.compile(r"(Async|Unaligned|Ex|With[A-Z]\w+|_v\d)+$")
 _SEVERAL = 3
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -81,7 +83,15 @@ def _groups(failed: list[Result], passed: list[Result]) -> Iterator[tuple[list[R
             rest += group
     if rest:
         suspects = Suspects(rest, passed)
-        yield from (([rest[index] for index in group], suspects.of(group)) for group in suspects.groups())
+        groups = sorted(suspects.groups(), key=len, reverse=True)
+        for twins in _grouped(groups, lambda group: _family(suspects.of(group), rest[group[0]])).values():
+            names = [name for row in itertools.zip_longest(*map(suspects.of, twins)) for name in row if name]
+            yield [rest[index] for group in twins for index in group], list(dict.fromkeys(names))
+
+
+def _family(suspects: list[str], result: Result) -> tuple[str, str]:
+    """The variants of a function, failing in one way, are likely to share their code."""
+    return _VARIANT.sub("", suspects[0]) if suspects else clues.check(result), result.outcome
 
 
 def _size(result: Result) -> float:

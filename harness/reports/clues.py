@@ -16,7 +16,10 @@ WAITS = re.compile(r"Synchronize|Query$|Wait|Record|HostFunc|Callback")
 LAUNCHES = re.compile(r"Launch(?!Host)")
 _DOWNLOADS = re.compile(r"Memcpy[DA]toH")
 _WRITES = re.compile(r"Launch|Memcpy|Memset|StreamWrite|MemOp|Graph.*(Add|Set|Update)|LoadData")
-_RELEASES = re.compile(r"Destroy|Free|Unload|Release|Unregister")
+_RELEASES = re.compile(r"Destroy|Free|Unload|Release|Unregister|Unmap")
+_MAKES = re.compile(r"Create|Alloc|Register|Map$|Load|Record|Add|Begin|Instantiate|Retain|Push|Set|Import|Open")
+_EARLIER = {"NOT_READY": WAITS, "OUT_OF_MEMORY": _RELEASES}  # statuses that tell of other calls' work left undone
+_SPOILED = re.compile(r"(bytes|words|elements|are) (wrong|right|differ|changed)")
 # Only a process's first case calls these. A failure ends its process, so they would seem to go with failing.
 _START = frozenset(["cuInit", "cuDeviceGet", "cuDeviceGetCount", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent"])
 _KERNELS = frozenset([LOADER, "cuModuleGetFunction"])
@@ -75,6 +78,17 @@ def blamed(result: Result) -> Blame:
     return Blame(named[1], named[2] or "") if named and result.outcome != "wrong" else Blame("", "")
 
 
+def culprit(result: Result) -> str:
+    """That call's function, unless it only brought word of a kernel's fault."""
+    function, status = blamed(result)
+    return "" if result.outcome == "error" and STICKY.search(status) else function
+
+
+def spoiled(result: Result) -> bool:
+    """Whether memory held the wrong bytes, as against a call giving a wrong answer."""
+    return bool(result.damage or _SPOILED.search(result.summary))
+
+
 def check(result: Result) -> str:
     return result.key.case.partition("[")[0]
 
@@ -99,9 +113,19 @@ def own(result: Result) -> set[str]:
 
 def exposure(result: Result) -> dict[str, float]:
     """For each function that the case calls, how hard it tries it, against 1 for scaffolding."""
-    area, _, rest = result.key.case.partition("/")
-    subjects = {*result.covers, *NAME.findall(rest)}
-    return {name: _exposure(name, area, name in subjects, _words(rest)) for name in called(result)}
+    (area, _, rest), names = result.key.case.partition("/"), called(result)
+    subjects = {*result.covers, *_named(rest, names), *_said(result, names)[:1], culprit(result)}
+    return {name: _exposure(name, area, name in subjects, _words(rest)) for name in names}
+
+
+def _named(words: str, names: set[str]) -> list[str]:
+    """Those of the functions that the words name, in order, by any of their versions."""
+    found = (name if name in names else name.partition("_")[0] for name in NAME.findall(words))
+    return [name for name in dict.fromkeys(found) if name in names]
+
+
+def _said(result: Result, names: set[str]) -> list[str]:
+    return _named(re.sub(r" via \w+", "", result.summary), names - {blamed(result).function})
 
 
 def _exposure(name: str, area: str, subject: bool, words: frozenset[str]) -> float:
@@ -112,34 +136,39 @@ def _exposure(name: str, area: str, subject: bool, words: frozenset[str]) -> flo
 
 def pointers(result: Result) -> dict[str, float]:
     """For each function of a failed case, the log of the odds that a fault of its own would look like this."""
-    function, status = blamed(result)
     names = called(result)
-    if result.outcome == "error" and (STICKY.search(status) or not function):
-        odds = {name: 0.0 if _WRITES.search(name) and not _DOWNLOADS.search(name) else -2.0 for name in names}
-        return odds | {name: 1.0 for name in names if LAUNCHES.search(name)}
-    if function:
-        return _after_a_call(result, function, names)
-    said = [name for name in dict.fromkeys(NAME.findall(result.summary)) if name in names]
-    words, details = _words(result.failed_check or result.summary.partition(":")[0]), " ".join(result.details)
+    if culprit(result):
+        return _after_a_call(result, names)
+    said = _said(result, names)
+    # A check that tries many things says which failed, as in `wait=event_query`.
+    words = _words(" ".join([result.failed_check, *re.findall(r"\w=(\S+)", result.summary.partition(":")[0])]))
+    details, data = " ".join(result.details), spoiled(result) or result.outcome != "wrong"
     last = {name for call in result.calls for name in NAME.findall(call)[:1]} - _START - _KERNELS
     odds = {}
     for name in names:
-        odds[name] = _could_spoil(name, bool(result.damage), details) + 1.5 * _likeness(name, words)
-        odds[name] += 0.5 * (name in last)
+        odds[name] = _could_spoil(name, data, details) + 1.5 * _likeness(name, words) + 0.5 * (name in last)
         if name in said:
-            odds[name] = max(odds[name], 0) + (3 if name == said[0] else 1.5)
+            odds[name] = max(odds[name], 0) + (0.5 if name == said[0] else 0)
+        elif said and name in result.covers:
+            odds[name] -= 1.5
     return odds
 
 
-def _after_a_call(result: Result, function: str, names: set[str]) -> dict[str, float]:
-    """The call itself is likeliest, and then whatever made the objects that it was given."""
-    odds = {name: -3 + 3 * _likeness(name, _words(function)) for name in names}
-    for call in result.calls:
-        if re.search(r"-> ok: \w+=0$", call) and (name := NAME.match(call)) and re.search(r"=0\b", result.failed_call):
-            odds |= {name[0]: 5.0} if name[0] in names else {}
+def _after_a_call(result: Result, names: set[str]) -> dict[str, float]:
+    """The call itself is likeliest, and then whatever should have prepared for it."""
+    function, status = blamed(result)
+    earlier = _EARLIER.get(status.removeprefix("CUDA_ERROR_"))
+    odds = {}
+    for name in names:
+        akin = bool(_words(name) & _words(function))
+        prepares = earlier.search(name) if earlier else akin and _MAKES.search(name)
+        odds[name] = 2.5 if prepares else -1.0 if akin else -3.0
+    for call in result.calls if re.search(r"=0\b", result.failed_call) else ():
+        if (null := re.match(rf"({NAME.pattern})\(.* -> ok: \w+=0$", call)) and null[1] in names:
+            odds[null[1]] = 4.5
     if f" via {LOOKUP}" in result.failed_call and LOOKUP in names:
         odds[LOOKUP] = 3
-    return odds | {function: 5}
+    return odds | {function: 4}
 
 
 def _could_spoil(name: str, data: bool, details: str) -> float:
@@ -148,7 +177,7 @@ def _could_spoil(name: str, data: bool, details: str) -> float:
         return 1 if "host's poison" in details else -1.5
     if _WRITES.search(name) or WAITS.search(name):
         return (0 if data else -1) + 0.5 * bool(LAUNCHES.search(name))
-    return -3 if name in _START or (data and _RELEASES.search(name)) else -2 if data else -1
+    return -3 if name in _START else -1 if not data else -1.5 if _MAKES.search(name) else -3
 
 
 def _likeness(name: str, words: frozenset[str]) -> float:

@@ -14,17 +14,29 @@ from typing import NamedTuple
 from gpuvet.reports import clues
 from gpuvet.result import Result
 
-_BREADTHS = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 5)
 _THEORY = 6.0  # the cost of one more
-_ESCAPE = 0.03  # the least chance that a case passes
 _UNEXPLAINED = 30.0  # the cost of a failure that never called the function
 _RIVAL = 2.5  # a function that costs no more than this over the best is a suspect too
 _MOST_SUSPECTS = 4
+_ALIKE = 0.7  # at 1, all the cases of a check would count as one
+
+
+class Breadth(NamedTuple):
+    rate: float  # of failing, for a case that uses the function as scaffolding
+    most: float  # the chance that no trying can raise: a fault may need a flag that half of the cases lack
+
+    def chance(self, tried: float) -> float:
+        return self.most * -math.expm1(-self.rate * tried)
+
+
+_BREADTHS = [Breadth(rate, 0.97) for rate in (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 5)]
+_BREADTHS += [Breadth(rate, 0.5) for rate in (0.03, 0.2, 1)]
 
 
 class Theory(NamedTuple):
     function: str  # or, for a failure whose calls are unknown, its check's id
-    breadth: float
+    breadth: Breadth
+    direct: bool  # its own calls fail. That says little of what else it does, so the two are separate theories
 
 
 class Suspects:
@@ -34,12 +46,12 @@ class Suspects:
         self._costs: list[dict[Theory, float]] = []  # of each failure, under each theory that it allows
         self._weights = _weights(failed)
         for result, exposure, weight in zip(failed, exposures, self._weights, strict=True):
-            odds = clues.pointers(result)
+            odds, culprit = clues.pointers(result), clues.culprit(result)
             if not exposure:  # any fault may have done it, or one that shows nowhere else
                 exposure, odds = dict.fromkeys(seen, 3) | {clues.check(result): 40}, {clues.check(result): 0}
             self._costs.append(
                 {
-                    Theory(name, breadth): -weight * (math.log(_chance(breadth * tried)) + odds.get(name, 0))
+                    Theory(name, breadth, name == culprit): -weight * (math.log(breadth.chance(tried)) + odds.get(name, 0))
                     for name, tried in sorted(exposure.items())
                     for breadth in _BREADTHS
                 }
@@ -55,7 +67,7 @@ class Suspects:
                 counts[tried] = counts.get(tried, 0) + weight
         self._price = {
             theory: _THEORY
-            - sum(n * math.log(1 - _chance(theory.breadth * x)) for x, n in survived.get(theory.function, {}).items())
+            - sum(n * math.log(1 - theory.breadth.chance(x)) for x, n in survived.get(theory.function, {}).items())
             for theory in self._explains
         }
 
@@ -74,7 +86,8 @@ class Suspects:
         savings: dict[Theory, float] = {}
         for index in group:
             for theory, cost in self._costs[index].items():
-                savings[theory] = savings.get(theory, -self._price[theory]) + self._unexplained(index) - cost
+                either = theory._replace(direct=False)
+                savings[either] = savings.get(either, -self._price[theory]) + self._unexplained(index) - cost
         ranked, most = sorted(savings, key=lambda theory: -savings[theory]), max(savings.values())
         close = dict.fromkeys(theory.function for theory in ranked if savings[theory] >= most - _RIVAL)
         return [name for name in close if "/" not in name and clues.NAME.match(name)][:_MOST_SUSPECTS]
@@ -137,11 +150,7 @@ class Suspects:
         return kept
 
 
-def _chance(dose: float) -> float:
-    return (1 - _ESCAPE) * -math.expm1(-dose)
-
-
 def _weights(results: Sequence[Result]) -> list[float]:
     """The cases of one check are so alike that together they count for less than so many witnesses."""
     counts = Counter(map(clues.check, results))
-    return [counts[clues.check(result)] ** -0.6 for result in results]
+    return [counts[clues.check(result)] ** -_ALIKE for result in results]

@@ -30,7 +30,7 @@ class Title(NamedTuple):
 def kind(result: Result) -> str:
     function, status = clues.blamed(result)
     if result.outcome == "wrong" and not function:
-        return _DATA if result.damage or "elements differ" in result.summary else _VALUE
+        return _DATA if clues.spoiled(result) else _VALUE
     if result.outcome == "error" and clues.STICKY.search(status):
         return _FAULT
     return f"{result.outcome} {status}"
@@ -42,9 +42,8 @@ def pattern(result: Result) -> str:
 
 
 def title(group: Sequence[Result], suspects: Sequence[str]) -> Title:
-    """Of the commonest kind of failure, unless the first suspect itself failed."""
-    direct = [result for result in group if suspects and clues.blamed(result).function == suspects[0]]
-    commonest = _commonest(map(kind, [result for result in direct if kind(result) != _FAULT] or group))
+    """Of the commonest kind of failure."""
+    commonest = _commonest(map(kind, group))
     return Title(_words([result for result in group if kind(result) == commonest], suspects), commonest)
 
 
