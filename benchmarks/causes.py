@@ -128,7 +128,7 @@ def overlaid(clean: list[Result], *faulty: Iterable[Result]) -> list[Result]:
 
 
 def driver_causes(results: list[Result]) -> list[causes.Cause]:
-    return [cause for cause in causes.find(results) if cause.kind == causes.DRIVER]
+    return [cause for cause in causes.find(results) if cause.blames_driver]
 
 
 def score(options: argparse.Namespace) -> bool:

@@ -1,6 +1,7 @@
 """Red reports that stand in for those that a command failed to write, so that no earlier green one outlives it."""
 
 import html
+import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from gpuvet.files import write_text
 from gpuvet.result import printable
 
 _UNFINISHED = "the command stopped before it wrote this report"
+_JSON_START = b'{\n  "format"'  # a report's, and neither a journal's nor a manifest's
 _TITLE = "gpuvet: FAIL, the command failed"
 
 
@@ -28,8 +30,13 @@ def _page(why: str) -> str:
     )
 
 
+def _json(why: str) -> str:
+    """With no `causes`, which a script would read as none found."""
+    return json.dumps({"format": 1, "error": why}, indent=2) + "\n"
+
+
 # Every option that names a report, in any command.
-_RENDERERS = {"--junit": _junit, "--junitxml": _junit, "--junit-xml": _junit, "--html": _page}
+_RENDERERS = {"--junit": _junit, "--junitxml": _junit, "--junit-xml": _junit, "--html": _page, "--json": _json}
 _EXPANDED_BY_PYTEST = ("--junitxml", "--junit-xml")
 
 
@@ -50,7 +57,7 @@ class StandIns:
         errors = []
         for path, render in self._files.items():
             try:
-                if _may_replace(path):
+                if _may_replace(path, render is _json):
                     write_text(path, render(printable(why[:10_000])))
             except OSError as error:
                 errors.append(f"cannot write {path}: {error.strerror}")
@@ -60,7 +67,7 @@ class StandIns:
             raise UserError("\n".join(errors))
 
 
-def _may_replace(path: Path) -> bool:
+def _may_replace(path: Path, as_json: bool) -> bool:
     """Not a pipe or a device, nor a program or a journal that a forgotten value put after the option."""
     if path.absolute().is_relative_to("/dev/fd") or path.absolute().parent == Path("/dev"):
         return False
@@ -69,4 +76,6 @@ def _may_replace(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
+        if as_json:
+            return file.read(len(_JSON_START)) in (_JSON_START, b"")
         return path.suffix.lower() in (".xml", ".html", ".htm") or file.read(100).lstrip()[:1] in (b"<", b"")

@@ -103,11 +103,13 @@ def report(
     junit_file: Annotated[Path | None, typer.Option("--junit", help="Write JUnit XML.")] = None,
     html_file: HtmlFile = None,
     baseline_file: Annotated[Path | None, typer.Option("--write-baseline", help="Write the failures as known.")] = None,
+    json_file: Annotated[Path | None, typer.Option("--json", help="Write the causes, for a script.")] = None,
+    failures: Annotated[bool, typer.Option("--failures", help="Show every failure with its evidence.")] = False,
 ) -> None:
     """Report on runs, finished or not. Exits as the run would have."""
     from gpuvet import baseline, journal
     from gpuvet.files import replace_text, write_text
-    from gpuvet.reports import html, junit, text
+    from gpuvet.reports import as_json, html, junit, opening, text
     from gpuvet.reports.summary import Summary
 
     summary = Summary([journal.read(path) for path in runs])
@@ -115,13 +117,17 @@ def report(
         write_text(junit_file, junit.render(summary))
     if html_file:
         write_text(html_file, html.render(summary))
+    if json_file:
+        write_text(json_file, as_json.render(summary))
     if baseline_file:
         earlier = baseline.read(baseline_file) if baseline_file.is_file() else {}
         replace_text(baseline_file, baseline.text(summary.results, earlier, summary.targets))
     for target, facts in summary.facts.items():
         say("\n".join(text.describe(target, facts)))
+    for line in opening.lines(summary, whole=failures):
+        say(line)
     for result in summary.results:
-        if result.red and result.outcome not in ("blocked", "unfinished"):
+        if result.red and not result.failed:
             say(f"{summary.name(result)} {text.headline(result)}")
     say("\n".join([*summary.lines(), *summary.scope(), *summary.labels, summary.verdict()]))
     raise typer.Exit(summary.status())

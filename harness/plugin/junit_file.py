@@ -17,6 +17,7 @@ def describe_case(xml: LogXML, report: pytest.TestReport, result: Result) -> Non
 
 
 def complete(xml: LogXML, summary: Summary, many_targets: bool, stopped_at_failure: bool) -> None:
+    _add_causes(xml, summary)
     for target, facts in summary.facts.items():
         for name, value in junit.target_properties(target, facts):
             xml.add_global_property(f"{target} {name}" if many_targets else name, value)
@@ -38,3 +39,15 @@ def complete(xml: LogXML, summary: Summary, many_targets: bool, stopped_at_failu
         xml.node_reporter(report).add_attribute("classname", result.key.target)
         xml.node_reporter(report).add_attribute("name", nodeid)
         xml.finalize(report)
+
+
+def _add_causes(xml: LogXML, summary: Summary) -> None:
+    """Only now are they known, so they go into elements that pytest has finished."""
+    for name, value in junit.cause_properties(summary):
+        xml.add_global_property(name, value)
+    lines = junit.cause_lines(summary)
+    named = {summary.name(result): lines[result.key] for result in summary.results if result.key in lines}
+    for reporter in xml.node_reporters_ordered if named else ():
+        case = reporter.to_xml()
+        if (line := named.get(case.get("name", ""))) and (failure := case.find("failure")) is not None:
+            failure.text = f"{line}\n{failure.text}"

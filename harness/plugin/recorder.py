@@ -14,9 +14,9 @@ from gpuvet.oracles.transcript import DEFECT, VALUES, Frame
 from gpuvet.plugin import junit_file
 from gpuvet.plugin.request import LAST_SEED, Request
 from gpuvet.plugin.suite import Suite, fill_report, key_of
-from gpuvet.reports import junit, text
+from gpuvet.reports import junit, opening, text
 from gpuvet.reports.summary import GREEN, Summary
-from gpuvet.result import DRIVER_FAULTS, Key, Result
+from gpuvet.result import DRIVER_FAULTS, Key, Result, printable
 
 
 class Recorder:
@@ -182,6 +182,25 @@ class Recorder:
 
     def _stopped_by_xdist(self) -> bool:
         return bool(getattr(self._config.pluginmanager.get_plugin("dsession"), "shouldstop", False))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
+    def pytest_open_with_causes(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
+        """pytest then shows only a few of the failures, unless it is asked for more."""
+        summary, options, stats = self._summary, self._config.option, terminalreporter.stats
+        if summary.causes:
+            terminalreporter.section("causes")
+            for line in opening.lines(summary):
+                terminalreporter.line(printable(line), bold=line.startswith("cause"))
+        if "failed" not in stats or options.verbose > 0 or options.tbstyle != "auto" or options.reportchars != "fE":
+            return (yield)
+        folded = {summary.name(result) for cause in summary.causes for result in cause.results}
+        folded -= set(map(summary.name, opening.worth_showing(summary)))
+        failed = stats["failed"]
+        stats["failed"] = [report for report in failed if report.nodeid not in folded]
+        try:
+            return (yield)
+        finally:
+            stats["failed"] = failed
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         summary, request = self._summary, self._request

@@ -41,11 +41,6 @@ class Table:
         return self._numbers[key]
 
 
-def program_of(case: str) -> str:
-    folder, slash, name = case.partition("[")[0].rpartition("/")
-    return folder + slash + name.partition(".")[0]
-
-
 def standing(result: Result) -> str:
     """Its verdict, unless that is owed to the list of known defects and not to a baseline."""
     return "excused" if result.excused and not result.baseline else result.verdict
@@ -97,7 +92,7 @@ def data(columns: dict[str, list[Result]]) -> dict[str, Any]:
         "columns": printable(list(columns)),
         "targets": printable([results[0].key.target for results in columns.values()]),
         "cases": cases.values,
-        "programs": [program_of(case) for case in cases.values],
+        "programs": [text.program_of(case) for case in cases.values],
         "states": states.values,
         "headlines": headlines.values,
         "commands": commands.values,
@@ -111,7 +106,7 @@ def _breadth_first(listed: Sequence[tuple[int, Result]]) -> list[int]:
     in_program: Counter[tuple[str, str, int]] = Counter()
     ranks = []
     for column, result in listed:
-        program, outcome = program_of(result.key.case), result.outcome
+        program, outcome = text.program_of(result.key.case), result.outcome
         in_cell[program, outcome, column] += 1
         turn = in_cell[program, outcome, column]
         in_program[program, outcome, turn] += 1

@@ -10,13 +10,14 @@ from typing import TypeVar
 
 from gpuvet.reports import clues, symptoms, text
 from gpuvet.reports.suspects import Suspects
-from gpuvet.result import DRIVER_FAULTS, Result
+from gpuvet.result import DRIVER_FAULTS, PROBE, Result
 
 DRIVER = "driver"
 # These tell of the driver's state and not of one call's arguments, so from several functions they are one finding.
 _GENERAL = re.compile(r"missing|CUDA_ERROR_(NOT_SUPPORTED|NOT_INITIALIZED|DEINITIALIZED|NO_DEVICE|DEVICE_UNAVAILABLE)")
 _VARIANT = re.compile(r"(Async|Unaligned|Ex|With[A-Z]\w+|_v\d)+$")
 _SEVERAL = 3
+_TITLE = 200  # characters
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
@@ -34,6 +35,18 @@ class Cause:
     def simplest(self) -> Result:
         return self.results[0]
 
+    @property
+    def cases(self) -> list[str]:
+        return list(dict.fromkeys(result.key.case for result in self.results))
+
+    @property
+    def targets(self) -> list[str]:
+        return list(dict.fromkeys(result.key.target for result in self.results))
+
+    @property
+    def blames_driver(self) -> bool:
+        return self.kind == DRIVER
+
 
 def find(results: Sequence[Result]) -> list[Cause]:
     """Each red failure that ran is in exactly one. The driver's come first, and those with most cases first."""
@@ -48,7 +61,7 @@ def find(results: Sequence[Result]) -> list[Cause]:
     obstacles = Counter(result.summary.partition(" ended as ")[0] for result in results if result.outcome == "blocked")
     for cause in causes:
         cause.blocked = sum(obstacles.pop(_as_obstacle(result), 0) for result in cause.results)
-    return sorted(causes, key=lambda cause: (cause.kind != DRIVER, -len(cause.results), -cause.blocked))
+    return sorted(causes, key=lambda cause: (not cause.blames_driver, -len(cause.cases), -cause.blocked))
 
 
 def _likeness(result: Result) -> tuple[str, ...]:
@@ -57,7 +70,7 @@ def _likeness(result: Result) -> tuple[str, ...]:
 
 
 def _as_obstacle(result: Result) -> str:
-    return "the probe" if result.key.case == "probe" else result.key.case
+    return "the probe" if result.key.case == PROBE else result.key.case
 
 
 def _of_targets(targets: list[list[Result]], passed: list[Result]) -> Iterator[Cause]:
@@ -68,7 +81,9 @@ def _of_targets(targets: list[list[Result]], passed: list[Result]) -> Iterator[C
     for group, suspects in _groups(failed, passed):
         title, evidence = symptoms.title(group, suspects), symptoms.evidence(group, suspects, passed)
         group.sort(key=lambda result: (symptoms.kind(result) != title.kind, _size(result)))
-        yield Cause(title.words, suspects, [each for one in group for each in repeats[_likeness(one)]], evidence)
+        yield Cause(
+            title.words[:_TITLE], suspects, [each for one in group for each in repeats[_likeness(one)]], evidence
+        )
 
 
 def _groups(failed: list[Result], passed: list[Result]) -> Iterator[tuple[list[Result], list[str]]]:
@@ -119,7 +134,7 @@ def _others(red: list[Result]) -> Iterator[Cause]:
 
     others = [result for result in red if text.outcome(result) in ("broken", text.TOOLCHAIN, text.DEFECT)]
     for words, group in _grouped(others, title).items():
-        yield Cause(words, [], sorted(group, key=_size), [], text.outcome(group[0]))
+        yield Cause(words[:_TITLE], [], sorted(group, key=_size), [], text.outcome(group[0]))
 
 
 def _grouped(items: Iterable[T], by: Callable[[T], K]) -> dict[K, list[T]]:

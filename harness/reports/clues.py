@@ -19,7 +19,7 @@ _WRITES = re.compile(r"Launch|Memcpy|Memset|StreamWrite|MemOp|Graph.*(Add|Set|Up
 _RELEASES = re.compile(r"Destroy|Free|Unload|Release|Unregister|Unmap")
 _MAKES = re.compile(r"Create|Alloc|Register|Map$|Load|Record|Add|Begin|Instantiate|Retain|Push|Set|Import|Open")
 _EARLIER = {"NOT_READY": WAITS, "OUT_OF_MEMORY": _RELEASES}  # statuses that tell of other calls' work left undone
-_SPOILED = re.compile(r"(bytes|words|elements|are) (wrong|right|differ|changed)")
+_SPOILED = re.compile(r"(bytes|words|elements|are) (wrong|right|differ|changed)|wrong values")
 # Only a process's first case calls these. A failure ends its process, so they would seem to go with failing.
 _START = frozenset(["cuInit", "cuDeviceGet", "cuDeviceGetCount", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent"])
 _KERNELS = frozenset([LOADER, "cuModuleGetFunction"])

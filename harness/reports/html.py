@@ -109,7 +109,7 @@ def _grid(columns: dict[str, list[Result]]) -> list[tuple[str, list[Cell | None]
     programs: dict[str, dict[str, list[Result]]] = {}
     for column, results in columns.items():
         for result in results:
-            programs.setdefault(case_list.program_of(result.key.case), {}).setdefault(column, []).append(result)
+            programs.setdefault(text.program_of(result.key.case), {}).setdefault(column, []).append(result)
 
     def urgency(program: str) -> int:
         return min(case_list.urgency(result) for results in programs[program].values() for result in results)

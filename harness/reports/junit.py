@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from gpuvet.reports import text
+from gpuvet.reports import opening, text
 from gpuvet.reports.summary import Summary
-from gpuvet.result import Facts, Result
+from gpuvet.result import Facts, Key, Result
 
 # GitLab refuses a file over 30 MB. Escaping can make one character six bytes.
 _BUDGET = 20_000_000
 _LEAST = 200
+_MOST_CAUSES = 20  # among the properties
 NOTHING_RAN = "no case was chosen, or every one skipped, so nothing was validated"
 
 
@@ -56,13 +57,28 @@ def scope_property(summary: Summary) -> str:
     return "; ".join(line.removeprefix("scope: ") for line in summary.scope())
 
 
+def cause_lines(summary: Summary) -> dict[Key, str]:
+    """What each failure's text starts with."""
+    lines: dict[Key, str] = {}
+    for number, cause in enumerate(summary.causes, 1):
+        lines |= dict.fromkeys((result.key for result in cause.results), opening.heading(number, cause))
+    return lines
+
+
+def cause_properties(summary: Summary) -> Iterator[tuple[str, str]]:
+    for number, cause in enumerate(summary.causes[:_MOST_CAUSES], 1):
+        suspects = f"; suspects: {text.some(cause.suspects)}" if cause.suspects else ""
+        yield f"cause {number}", f"{cause.title} ({opening.extent(cause)}){suspects}; simplest: {cause.cases[0]}"
+
+
 def render(summary: Summary) -> str:
     from junit_xml import TestCase, TestSuite, to_xml_report_string
 
     budget, suites = Budget(len(summary.results)), {}
     scope, defects = scope_property(summary), defect_property(summary)
+    causes, opens_with = cause_lines(summary), dict(cause_properties(summary))
     for target in summary.targets:
-        properties = dict(target_properties(target, summary.facts.get(target, Facts())))
+        properties = opens_with | dict(target_properties(target, summary.facts.get(target, Facts())))
         properties |= {"seed": ",".join(map(str, summary.seeds))} | {"label": "; ".join(summary.labels)}
         properties |= {"scope": scope, "known defects": defects}
         properties = {key: value for key, value in properties.items() if value}
@@ -71,7 +87,8 @@ def render(summary: Summary) -> str:
         case = TestCase(summary.name(result), classname=result.key.target, elapsed_sec=result.seconds)
         if result.red:
             add = case.add_error_info if result.outcome in ("broken", "unfinished") else case.add_failure_info
-            add(message(result), budget.evidence(result), result.outcome)
+            cause = f"{causes[result.key]}\n" if result.key in causes else ""
+            add(message(result), cause + budget.evidence(result), result.outcome)
         elif result.outcome != "pass":
             case.add_skipped_info(message(result), budget.evidence(result) if result.failed else None)
         suite = suites[result.key.target]

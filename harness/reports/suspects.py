@@ -51,7 +51,8 @@ class Suspects:
                 exposure, odds = dict.fromkeys(seen, 3) | {clues.check(result): 40}, {clues.check(result): 0}
             self._costs.append(
                 {
-                    Theory(name, breadth, name == culprit): -weight * (math.log(breadth.chance(tried)) + odds.get(name, 0))
+                    Theory(name, breadth, name == culprit): -weight
+                    * (math.log(breadth.chance(tried)) + odds.get(name, 0))
                     for name, tried in sorted(exposure.items())
                     for breadth in _BREADTHS
                 }

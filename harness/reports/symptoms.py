@@ -131,7 +131,7 @@ def _calls(group: Sequence[Result], suspect: str, passed: Sequence[Result]) -> I
         return
     others = sum(suspect in clues.called(result) for result in passed)
     who = "it calls" if len(group) == 1 else f"all {callers} call" if callers == len(group) else f"{callers} call"
-    line = f"{who} {suspect}, which {len(passed) - others} of the {len(passed)} passing cases do not"
+    line = f"{who} {suspect}, as do {others} of the {len(passed)} that pass"
     failing, passing = (sum(suspect in result.covers for result in results) for results in (group, passed))
     yield line + (f"; of its own checks, {failing} of {failing + passing} fail" if failing + passing else "")
 

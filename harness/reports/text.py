@@ -15,6 +15,11 @@ def name(key: Key, many_targets: bool) -> str:
     return f"{key.case}{f'#{key.round}' if key.round > 1 else ''}{f'@{key.target}' if many_targets else ''}"
 
 
+def program_of(case: str) -> str:
+    folder, slash, name = case.partition("[")[0].rpartition("/")
+    return folder + slash + name.partition(".")[0]
+
+
 def headline(result: Result) -> str:
     line = f"{result.outcome}: {result.summary}" if result.summary else result.outcome
     if result.defects:  # first, since reports cut a long line
