@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from gpuvet.reports import support
 from gpuvet.reports.causes import Cause
 from gpuvet.reports.summary import Summary
 
@@ -18,6 +19,7 @@ def render(summary: Summary) -> str:
         "scope": summary.scope(),
         "causes": [_cause(cause) for cause in summary.causes if cause.blames_driver],
         "others": [{"kind": cause.kind, **_cause(cause)} for cause in summary.causes if not cause.blames_driver],
+        "functions": support.states(summary),
     }
     return json.dumps(report, indent=2) + "\n"
 
