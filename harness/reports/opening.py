@@ -11,7 +11,7 @@ from gpuvet.result import Result
 
 _IN_FULL = 8  # causes; any others get a line each
 _LISTED = 4  # of a cause's other cases; past that they are counted by program
-_WHOLE = 5  # failures that a run ends with, evidence and all
+_WHOLE = 12  # failures that a run ends with, evidence and all
 _WIDTH = 240
 
 
@@ -49,7 +49,7 @@ def extent(cause: Cause) -> str:
 
 
 def worth_showing(summary: Summary) -> list[Result]:
-    """The failures whose evidence still fits on a screen or two."""
+    """The failures whose evidence is not too much to read."""
     failures = [result for cause in summary.causes for result in cause.results]
     if len(failures) <= _WHOLE:
         return failures
