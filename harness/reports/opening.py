@@ -11,7 +11,7 @@ from gpuvet.result import Result
 
 _IN_FULL = 8  # causes; any others get a line each
 _LISTED = 4  # of a cause's other cases; past that they are counted by program
-_WHOLE = 12  # failures that a run ends with, evidence and all
+_WHOLE = 15  # failures that a run ends with, evidence and all
 _WIDTH = 240
 
 
