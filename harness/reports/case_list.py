@@ -8,6 +8,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from gpuvet.reports import damage, text
+from gpuvet.reports.causes import Cause
 from gpuvet.result import Result, printable
 
 MAX_ROWS = 200_000
@@ -53,8 +54,8 @@ def urgency(result: Result) -> int:
     return 2 if result.failed or result.verdict == "flaky" else 3 if result.notes else 4
 
 
-def data(columns: dict[str, list[Result]]) -> dict[str, Any]:
-    """`columns` holds each target's results, under the name that the page gives it."""
+def data(columns: dict[str, list[Result]], causes: dict[str, Cause]) -> dict[str, Any]:
+    """`columns` holds each target's results, and `causes` each cause, under the names that the page gives them."""
     everything = [(column, result) for column, results in enumerate(columns.values()) for result in results]
     listed = sorted(everything, key=lambda entry: urgency(entry[1]))[:MAX_ROWS]
     cases, states = Table(), Table()
@@ -64,7 +65,10 @@ def data(columns: dict[str, list[Result]]) -> dict[str, Any]:
     width = min(300, max(100, _LINE_BYTES // failures))
 
     rows: list[list[int]] = [[] for _ in listed]
-    for index in _breadth_first(listed):
+    places = {id(result): index for index, (_, result) in enumerate(listed) if result.red}
+    members = {name: [places[id(r)] for r in cause.results if id(r) in places] for name, cause in causes.items()}
+    simplest = [index for own in members.values() for index in own[:1]]
+    for index in dict.fromkeys([*simplest, *_breadth_first(listed)]):
         column, result = listed[index]
         target, case = printable(result.key.target), printable(result.key.case)
         command = _line(result.reproduce, 4000).replace(case, _CASE).replace(target, _TARGET)
@@ -88,6 +92,7 @@ def data(columns: dict[str, list[Result]]) -> dict[str, Any]:
             rows[index].append(evidence.add(_evidence(result, share, width)) if evidence.room > 0 else LEFT_OUT)
     return {
         "rows": rows,
+        "causes": members,
         "unlisted": len(everything) - len(listed),
         "columns": printable(list(columns)),
         "targets": printable([results[0].key.target for results in columns.values()]),

@@ -80,7 +80,7 @@ def _of_targets(targets: list[list[Result]], passed: list[Result]) -> Iterator[C
     passed = list({result.key.case: result for result in passed if result.key.case not in failing}.values())
     for group, suspects in _groups(failed, passed):
         title, evidence = symptoms.title(group, suspects), symptoms.evidence(group, suspects, passed)
-        group.sort(key=lambda result: (symptoms.kind(result) != title.kind, _size(result)))
+        group.sort(key=lambda result: (symptoms.kind(result) != title.kind, _size(result) - _focus(result, suspects)))
         yield Cause(
             title.words[:_TITLE], suspects, [each for one in group for each in repeats[_likeness(one)]], evidence
         )
@@ -114,6 +114,11 @@ def _size(result: Result) -> float:
     numbers = [int(value[:18]) for value in clues.factors(result).values() if value.isdecimal()]
     largest = max([1, *numbers, result.damage.elements if result.damage else 1])
     return (len(clues.own(result)) or 100) + math.log2(largest) / 2 + len(result.lines) / 4 + result.seconds // 2
+
+
+def _focus(result: Result, suspects: list[str]) -> float:
+    """A case that is about the first suspect is worth a few more calls."""
+    return 1.5 * math.log2(clues.exposure(result).get(suspects[0], 1)) if suspects else 0
 
 
 def _merged(causes: list[Cause]) -> Iterator[Cause]:

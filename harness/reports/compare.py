@@ -9,7 +9,7 @@ from gpuvet.errors import UserError
 from gpuvet.journal import Run
 from gpuvet.reports import metrics, pairing, text
 from gpuvet.reports.summary import GREEN, RED, Summary
-from gpuvet.result import PROBE, Facts
+from gpuvet.result import DRIVER_FAULTS, PROBE, Facts
 
 _SHOWN = 40
 # The options that change cases or timings.
@@ -56,6 +56,11 @@ class Side:
         counts = self.outcomes[case]
         return {outcome: Fraction(count, counts.total()) for outcome, count in counts.items()}
 
+    def share(self, case: str, outcomes: Sequence[str]) -> Fraction:
+        """Of the case's rounds."""
+        rates: dict[str, Fraction] = {self.probe: Fraction(1)} if case == PROBE else self.rates(case)
+        return sum((rates[outcome] for outcome in outcomes if outcome in rates), Fraction(0))
+
     def why_not(self, name: metrics.Name) -> str:
         """Why this side lacks a metric."""
         if name.case not in self.outcomes:
@@ -92,6 +97,16 @@ class Pair:
             "metrics in one run only": self.vanished + self.appeared,
         }
         return {title: rows for title, rows in tables.items() if rows}
+
+    def change(self, case: str) -> str:
+        """Of a changed outcome. A failure that became a skip, or was blocked, is not fixed."""
+        failing, passing = (self.b.share(case, own) - self.a.share(case, own) for own in (DRIVER_FAULTS, ["pass"]))
+        return "regression" if failing > 0 > passing else "fix" if passing > 0 > failing else "changed"
+
+    def changes(self) -> list[tuple[str, Row]]:
+        """Regressions first."""
+        order = ("regression", "fix", "changed")
+        return sorted(((self.change(row.name), row) for row in self.changed), key=lambda each: order.index(each[0]))
 
     def shared_versions(self) -> str:
         return "; ".join(

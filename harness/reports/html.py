@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
+from urllib.parse import urlencode
 
 import jinja2
 from markupsafe import Markup
 
-from gpuvet.reports import case_list, metrics, text
+from gpuvet.reports import case_list, metrics, opening, support, text
+from gpuvet.reports.causes import Cause, find
 from gpuvet.reports.compare import Comparison, comparable
 from gpuvet.reports.summary import GREEN, Summary, tally
 from gpuvet.result import Facts, Metric, Outcome, Result, printable
@@ -19,6 +21,8 @@ from gpuvet.result import Facts, Metric, Outcome, Result, printable
 _PAGE = Path(__file__).with_name("page")
 _CELLS = 4000  # the most in the grid, and in the table of metrics
 _ROWS = 1000  # the most in one kind of table, over all pairs of targets
+_CAUSES = 50
+_DRIVERS = 4  # the most in the heading, and the most tables of support
 _CHARACTERS = 300  # the most in any one piece of text outside the list of cases
 _REACHES = (4, 16, 100, 10_000)  # a bar of full length is one of these many times slower or faster
 
@@ -41,11 +45,12 @@ def render_comparison(comparison: Comparison) -> str:
 
 
 def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, comparison: Comparison | None) -> str:
-    sides = {f"{side}: ": part for side, part in comparison.sides.items()} if comparison else {"": summary}
+    sides = {f"{side}: ": part for side, part in comparison.sides.items()} if comparison else {}
+    if summary and not comparison:
+        sides[""] = summary
     columns: dict[str, list[Result]] = {}
     facts: dict[str, Facts] = {}
     for prefix, side in sides.items():
-        assert side
         facts |= {prefix + target: known for target, known in side.facts.items()}
         for result in side.results:
             columns.setdefault(prefix + result.key.target, []).append(result)
@@ -53,6 +58,8 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
         for letter, target in comparison.left_out:
             del columns[f"{letter}: {target}"]
     results = [result for column in columns.values() for result in column]
+    causes = _causes(sides, results, comparison)
+    shown = dict(list(causes.items())[:_CAUSES])
     style, script = ((_PAGE / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PAGE),
@@ -63,7 +70,8 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
         lstrip_blocks=True,
     )
     environment.globals |= {"amount": metrics.amount, "number": metrics.number, "text": text}
-    environment.globals |= {"bar": _bar, "reach_of": _reach}
+    environment.globals |= {"bar": _bar, "reach_of": _reach, "address": _address, "extent": opening.extent}
+    environment.filters["printable"] = printable
     return environment.get_template("report.html.j2").render(
         verdict=verdict,
         tone=tone,
@@ -71,6 +79,13 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
         sides=sides,
         comparison=comparison,
         columns=list(columns),
+        drivers=_drivers(facts),
+        most_drivers=_DRIVERS,
+        causes=shown,
+        every_cause=causes,
+        support=_support(sides, columns),
+        states=support.STATES,
+        about={name: line for side in sides.values() for run in side.runs for name, line in run.programs.items()},
         grid=_grid(columns),
         outcomes=_counts((result.outcome for result in results), get_args(Outcome)),
         defects=sum(bool(result.defects) for result in results),
@@ -80,7 +95,7 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
         facts=_alike(facts),
         most_rows=_ROWS,
         most_wide_rows=max(1, _CELLS // max(1, len(columns))),
-        data=case_list.as_json(case_list.data(columns)),
+        data=case_list.as_json(case_list.data(columns, shown)),
         style=Markup(style),
         script=Markup(script),
         policy=Markup(f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'"),
@@ -93,6 +108,43 @@ def _shortened(value: object) -> object:
         return value
     whole = str(value)
     return printable(whole if len(whole) <= _CHARACTERS else whole[:_CHARACTERS] + "\u2026")
+
+
+def _address(**parts: object) -> Markup:
+    """Of a view of the page, as report.js reads it. It is not shortened."""
+    return Markup.escape("#" + urlencode({name: printable(str(part)) for name, part in parts.items()}, safe="/"))
+
+
+def _causes(sides: dict[str, Summary], shown: list[Result], comparison: Comparison | None) -> dict[str, Cause]:
+    """By number. In a comparison the numbers have their run's letter, and B's come first."""
+    causes: dict[str, Cause] = {}
+    ids = set(map(id, shown))
+    for prefix, side in reversed(sides.items()):
+        own = find([r for r in side.results if id(r) in ids]) if comparison and comparison.left_out else side.causes
+        causes |= {f"{prefix[:1]}{number}": cause for number, cause in enumerate(own, 1)}
+    return causes
+
+
+def _drivers(facts: dict[str, Facts]) -> dict[tuple[str, str], list[str]]:
+    """The targets that have each GPU and driver."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for column, known in facts.items():
+        words = text.properties(known)
+        gpu = ", ".join(words[key] for key in ("gpu", "arch", "memory") if key in words) or "no device found"
+        driver = [f"{key} {words[key]}" for key in ("driver", "release", "libcuda", "LD_PRELOAD") if key in words]
+        groups.setdefault((gpu, ", ".join(driver)), []).append(column)
+    return groups
+
+
+def _support(sides: dict[str, Summary], columns: Iterable[str]) -> list[tuple[list[str], support.Support]]:
+    """Targets whose functions are in the same states are told once."""
+    groups: dict[object, tuple[list[str], support.Support]] = {}
+    for prefix, side in sides.items():
+        for target, own in support.of(side).items():
+            if prefix + target in columns:
+                states = tuple((each.name, each.state) for each in own.functions)
+                groups.setdefault(states, ([], own))[0].append(prefix + target)
+    return list(groups.values())
 
 
 def _hash(source: str) -> str:

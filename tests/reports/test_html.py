@@ -78,6 +78,7 @@ def test_a_real_run_shows_its_evidence_and_where_the_wrong_bytes_lie(project, sh
     assert project.gpuvet("report", done.folder, "--html=out/page.html").status == 1
     page = show((project.path / "out/page.html").read_text(encoding="utf-8"))
     assert page.inner_text("h1").startswith("FAIL 1 pass, 3 wrong")
+    assert "3 cases" in page.inner_text(".cause h3") and page.locator(".cause").count() == 1
     assert page.inner_text("header .label").startswith("SOFTWARE DEVICE")
     shapes = {  # the words, and the drawing's left edge, width and height, of 256 by 11
         "page": ("One block of 4,096 bytes, from byte 16,384", [64, 16, 11]),
@@ -139,6 +140,112 @@ def test_filters(report):
     assert "CUDA 13.0" in page.inner_text("#targets")
 
 
+def free(case, outcome="error", target="gpu"):
+    failed = {"failed_function": "cuMemFree", "failed_status": "CUDA_ERROR_UNKNOWN"} if outcome == "error" else {}
+    return result(case, outcome, target, functions=["cuMemFree"], reproduce=f"gpuvet run '{case}'", **failed)
+
+
+FREES = [free("a/free[n=9000]"), free("a/free[n=1]"), free("b/other"), free("a/free.fine", "pass")]
+FREES += [result("b/slow", "hang", functions=["cuEventQuery"], failed_function="cuEventQuery", details=["it is stuck"])]
+
+
+def test_it_leads_with_the_gpu_the_causes_and_has_the_support_table(report):
+    page = report(FREES)
+    assert "Test GPU, sm_90" in page.inner_text("header") and "CUDA 13.0" in page.inner_text("header")
+    first, second = page.locator("main > :first-child .cause").all()
+    assert "cuMemFree returns CUDA_ERROR_UNKNOWN 3 cases" in first.inner_text()
+    assert first.locator(".simplest").inner_text() == "a/free[n=1]" and "a/free[n=9000]" not in first.inner_text()
+    assert "cuEventQuery never returns" in second.inner_text()
+    first.locator("summary").press("Enter")
+    first.get_by_role("link", name="b/other").wait_for()
+    assert page.locator(".support tr:last-child td").all_inner_texts()[:3] == ["0", "2", "0"]
+    assert "cuMemFree" in page.inner_text("#support")
+
+
+@pytest.mark.slow
+def test_a_case_a_cause_and_a_filter_have_addresses(report):
+    page = report(FREES)
+
+    def seen():
+        controls = [page.input_value(f"#{name}") for name in ("outcome", "program", "cause", "search")]
+        return page.url, controls, listed(page), page.locator("#list [open] .name code").all_inner_texts()
+
+    def settled(action):
+        action()
+        page.evaluate("new Promise(done => setTimeout(done, 50))")  # hashchange comes after the address changes
+        return seen()
+
+    steps = [
+        lambda: page.click("#cause-1 h3 a"),
+        lambda: page.select_option("#program", "a/free"),
+        lambda: page.locator("#search").press_sequentially("n=9"),
+        lambda: page.click("nav >> text=Support"),
+        lambda: page.click("#cause-2 .simplest"),
+        lambda: opened(page, "b/other"),
+    ]
+    views = [seen(), *map(settled, steps)]
+    assert views[1][2] == ["a/free[n=9000]", "a/free[n=1]", "b/other"]
+    assert views[3][1:3] == views[4][1:3] == (["red", "a/free", "1", "n=9"], ["a/free[n=9000]"])
+    assert views[5][3] == ["b/slow"] and "case=b/other" in views[6][0]
+    assert settled(page.reload)[3] == ["b/other"]
+    assert page.evaluate("document.activeElement.innerText").count("b/other") == 1
+    for view in reversed(views[:-1]):
+        assert settled(page.go_back) == view
+    page.goto(views[3][0])
+    assert settled(page.reload) == views[3]
+
+
+def test_an_address_reaches_a_case_far_down_the_list_and_a_stale_one_says_so(report):
+    page = report([result(f"a/many[n={n}]") for n in range(150)])
+    home = page.url
+    page.goto(f"{home}#case=a/many[n=149]")
+    page.locator("#list > :first-child", has_text="a/many[n=149]").wait_for()
+    page.goto(f"{home}#case=a/gone&cause=7&outcome=%&at=")
+    page.locator("#status", has_text="a/gone is not among them").wait_for()
+
+
+@pytest.mark.parametrize("clipboard", [True, False])
+def test_the_reproduce_line_is_copied_by_keyboard(report, clipboard):
+    page = report(FREES)
+    if clipboard:
+        page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    else:  # as on a page served without TLS
+        page.evaluate("Object.defineProperty(navigator, 'clipboard', {value: undefined})")
+    page.focus("#cause-1 .simplest")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Copied").wait_for()
+    page.locator("#search").press("Control+V")
+    assert page.input_value("#search") == "gpuvet run 'a/free[n=1]'"
+
+
+def test_a_program_shows_its_description_and_combines_with_other_filters(show, tmp_path):
+    run = write(tmp_path / "run", FREES)
+    run.programs = {"a/free": "Frees what it took."}
+    page = show(html.render(Summary([run])))
+    assert "a/free\nFrees what it took." in page.inner_text("#grid")
+    page.select_option("#outcome", "pass")
+    page.click("[data-program='a/free'] button")
+    assert listed(page) == ["a/free.fine"] and page.input_value("#program") == "a/free"
+    assert page.inner_text("#about") == "Frees what it took."
+    page.select_option("#outcome", "error")
+    page.select_option("#program", "")
+    assert len(listed(page)) == 3
+
+
+def test_regressions_and_fixes_look_different_and_lead_to_their_evidence(show, tmp_path):
+    a = write(tmp_path / "a", [free("gone"), free("mended"), free("broke", "pass")])
+    b = write(tmp_path / "b", [free("gone", "skip"), free("mended", "pass"), free("broke")])
+    page = show(html.render_comparison(Comparison(a, b)))
+    marks = page.locator(".changes .mark")
+    assert marks.all_inner_texts() == ["regression", "fix", "changed"]
+    assert len(set(marks.evaluate_all("all => all.map(each => getComputedStyle(each).color)"))) == 3
+    for case, side in (("broke", "B"), ("mended", "A")):
+        page.locator(".changes tr", has_text=case).get_by_role("link", name="error").click()
+        item = page.locator("#list [open]", has_text=f"gpuvet run '{case}'")
+        assert f"{side}: gpu" in item.inner_text()
+
+
 def test_the_grid_speaks_in_words_and_works_by_keyboard(report):
     page = report(MIXED)
     assert page.locator("#grid button").all_inner_texts() == ["1", "1 fixed", "1 wrong", "1 of 2"]
@@ -146,11 +253,11 @@ def test_the_grid_speaks_in_words_and_works_by_keyboard(report):
     for key in ("ArrowUp", "ArrowDown", "ArrowRight", "ArrowRight", "Enter", "Tab"):
         page.keyboard.press(key)
     assert page.inner_text("#status") == "2 of 6 cases, in a/bad."
-    assert page.input_value("#target") == "1"
+    assert page.input_value("#target") == "two"
     assert page.evaluate("document.activeElement.id") == "outcome"
 
 
-def test_text_is_legible_in_light_and_dark_and_fits_a_phone(report):
+def test_text_is_legible_in_light_and_dark(report):
     page, papers = report(MIXED), set()
 
     def luminance(name):
@@ -165,8 +272,19 @@ def test_text_is_legible_in_light_and_dark_and_fits_a_phone(report):
             darker, lighter = sorted(map(luminance, pair.split()))
             assert lighter / darker >= 4.5, (scheme, pair)
     assert len(papers) == 2
-    page.set_viewport_size({"width": 375, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_nothing_is_cut_off_on_a_phone(show, tmp_path):
+    long = "copies/huge.device_bandwidth[call=cuMemcpyDtoDAsync-mib=1024]"
+    failure = result("a/bad", "wrong", damage=Damage(1 << 30, 4, 0, 5, [6], "xxxxxx"), reproduce="gpuvet run " * 9)
+    a = write(tmp_path / "a", [timed(4235.5, "GB/s", long), result("a/bad")])
+    b = write(tmp_path / "b", [timed(12.25, "GB/s", long), failure], facts(gpu="Another GPU with a long name"))
+    for source in (html.render(Summary([b])), html.render_comparison(Comparison(a, b))):
+        page = show(source)
+        page.set_viewport_size({"width": 320, "height": 700})
+        page.locator(".strip.whole").wait_for()
+        wide = "all => all.filter(each => each.getBoundingClientRect().right > 320).map(each => each.outerHTML)"
+        assert page.locator("body *:not(svg *)").evaluate_all(wide) == []
 
 
 def test_without_scripts_the_verdict_and_the_failures_show(browser, tmp_path):
