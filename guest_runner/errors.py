@@ -5,6 +5,10 @@ class Skip(Exception):
     """The case cannot run here; the message says what is missing."""
 
 
+class Blocked(Exception):
+    """The case came to a function that a failed bring-up rung has barred. It takes the function, and the reason."""
+
+
 class PrintedElsewhere(Exception):
     """Nothing that a kernel printed came to this process. The host looks for `lines` in the target's printf_log."""
 

@@ -64,9 +64,16 @@ class Gpu:
         """A CU_DEVICE_ATTRIBUTE_, by the rest of its name."""
         return self._device.attribute(name)
 
-    def via(self, by: str, version: int | None = None, per_thread: bool = False, null: Sequence[str] = ()) -> Door:
+    def via(
+        self,
+        by: str,
+        version: int | None = None,
+        per_thread: bool = False,
+        null: Sequence[str] = (),
+        or_else: bool = False,
+    ) -> Door:
         """The driver as another kind of caller finds it. Its `cu` and `code` work as this object's do."""
-        route = Route(by, version, per_thread, tuple(null))
+        route = Route(by, version, per_thread, tuple(null), or_else)
         if route not in self._doors:
             if by not in FINDERS:
                 raise ValueError(f'a route is "bindings", which has no options, or one of: {", ".join(FINDERS)}')

@@ -11,6 +11,7 @@ from cuda import bindings
 from cuda.bindings import driver
 
 from gpuvet.guest_runner import vendor
+from gpuvet.guest_runner.api import served
 from gpuvet.guest_runner.device import Device
 from gpuvet.guest_runner.errors import NotSetUp, Wrong
 
@@ -30,7 +31,7 @@ def probe(device: Device, tell: Callable[..., None], attributes: list[str]) -> N
                 f"no CUDA driver: {error}. Install one, or name its folder in the target's env.LD_LIBRARY_PATH. "
                 "To try gpuvet without a GPU, use --target software"
             ) from None
-        tell(libcuda=_loaded_path(library), preload=os.environ.get("LD_PRELOAD", ""))
+        tell(libcuda=served.path_of(library), preload=os.environ.get("LD_PRELOAD", ""))
     tell(driver=device.cu.cuDriverGetVersion())
     handle = device.handle
     tell(release=vendor.release() if device.which != "software" else "")  # a layer may load the driver only in cuInit
@@ -63,9 +64,3 @@ def _check_preloads() -> None:
             ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
         except OSError:
             raise NotSetUp(f"{name}, which LD_PRELOAD names, did not load") from None
-
-
-def _loaded_path(library: ctypes.CDLL) -> str:
-    # A handle from dlopen points to the loader's link_map, whose second word is the file's name.
-    name = ctypes.c_char_p.from_address(library._handle + ctypes.sizeof(ctypes.c_void_p)).value
-    return os.path.realpath(os.fsdecode(name or b""))

@@ -5,6 +5,7 @@ import faulthandler
 import functools
 import json
 import os
+import re
 import signal
 import sys
 import threading
@@ -17,12 +18,13 @@ from typing import Any, NoReturn
 from cuda.bindings import driver
 
 from gpuvet.guest_runner import linux, probe, program, vendor
+from gpuvet.guest_runner.api import served
 from gpuvet.guest_runner.api.door import Door
 from gpuvet.guest_runner.api.entry import Driver
-from gpuvet.guest_runner.api.status import Status
+from gpuvet.guest_runner.api.status import Accusation, Status
 from gpuvet.guest_runner.api.trace import Trace
 from gpuvet.guest_runner.device import Device
-from gpuvet.guest_runner.errors import CallFailed, NotSetUp, PrintedElsewhere, Skip, Wrong
+from gpuvet.guest_runner.errors import Blocked, CallFailed, NotSetUp, PrintedElsewhere, Skip, Wrong
 from gpuvet.guest_runner.gpu import Gpu
 from gpuvet.guest_runner.kernels import Image
 from gpuvet.guest_runner.supervisor.ring import Ring
@@ -33,6 +35,11 @@ from gpuvet.oracles.data import Data
 _OUTCOMES = {Skip: "skip", Wrong: "wrong", CallFailed: "error", NotSetUp: "broken"}
 _RING_FD = 3
 _NOTHING = object()
+# A case that has called only these can stop anywhere: it has left no capture open and no stream waiting for the host.
+_HARMLESS = re.compile(
+    r"cu(Init|Driver|GetProc|DeviceGet|DevicePrimaryCtxRetain|Ctx(Get|SetCurrent|Synchronize)|Module(Load|Get)|Event"
+    r"|Mem(Alloc|HostAlloc|Free|GetInfo|cpy|set)|Stream(Create|Destroy|Synchronize))"
+)
 
 _image = functools.cache(Image)
 _load = functools.cache(program.load)
@@ -61,6 +68,7 @@ class Worker:
                 end = getattr(self, "_" + op)(**request) or {"outcome": "pass"}
             except Exception as error:
                 end = _explain(error)
+            self._driver.barred = {}
             if self._symptom:
                 end = self._after_symptom(end)
             if end["outcome"] not in ("pass", "skip") and (why := getattr(self._driver.backend, "explanation", "")):
@@ -107,6 +115,11 @@ class Worker:
     def _probe(self, attributes: list[str]) -> None:
         probe.probe(self._device, lambda **facts: self._tell(facts=facts), attributes)
 
+    def _survey(self, version: int) -> None:
+        self._driver.version = version
+        self._tell(facts={"served": served.survey(self._device.door)})
+        self._tell(facts={"export_tables": served.export_tables(self._device.door)})
+
     def _health(self) -> None:
         probe.check_health(self._device)
 
@@ -127,9 +140,11 @@ class Worker:
         greedy: bool,
         canary: bool,
         fault: str | None = None,
+        barred: dict[str, str] | None = None,
     ) -> dict[str, Any] | None:
         """None if the case passed."""
         self._driver.restart()
+        self._driver.barred = barred or {}
         run = getattr(_load(source[0], tuple(source[1]))[0], function[0])
         spec: program.Spec = run.gpuvet_specs[function[1]]
         self._faulted = spec.faults
@@ -161,12 +176,19 @@ class Worker:
                     self._symptom = self._symptom or (dataclasses.asdict(mismatch), spare)
                 elif mismatch:
                     blamed = {"call": value.call, "status": value} if isinstance(value, Status) else {}
+                    if isinstance(value, Accusation):
+                        blamed = {"accused": value.call, "summary": f"the data is wrong after {value}"}
                     return {"outcome": "wrong", **dataclasses.asdict(mismatch), **blamed}
             if next(values, _NOTHING) is not _NOTHING:
                 self._say("RESULT unexpected bad=1")
         except (Skip, PrintedElsewhere):
             gpu._close(spec.context)
             raise
+        except Blocked as error:
+            if not all(map(_HARMLESS.match, self._driver.ring.used)):
+                raise
+            gpu._close(spec.context)
+            return _explain(error) | {"tidy": True}  # so the process can serve the next case
         if not spec.faults:
             gpu._close(spec.context)
         return None
@@ -194,6 +216,12 @@ class Worker:
 
 
 def _explain(error: Exception) -> dict[str, Any]:
+    # What goes wrong as a blocked case unwinds is no finding, and a barred call on the way out must not hide one.
+    first = error.__context__
+    if isinstance(first, Blocked) or (isinstance(error, Blocked) and isinstance(first, (Wrong, CallFailed))):
+        return _explain(first)
+    if isinstance(error, Blocked):
+        return {"outcome": "blocked", "summary": error.args[1], "details": []}
     if isinstance(error, PrintedElsewhere):
         outcome = "skip" if error.may_be_remote else "wrong"
         return {"outcome": outcome, "summary": str(error), "details": [], "unprinted": error.lines}

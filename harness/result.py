@@ -49,6 +49,7 @@ class Facts(Struct, omit_defaults=True):
     kernel_log: str = ""  # "checked", or why not
     served: list[Served] = []
     export_tables: dict[str, bool] = {}  # those that the runtime asks for, and whether the driver gives each
+    unsurveyed: str = ""  # what went wrong in asking for those two
 
     @property
     def capability(self) -> int:

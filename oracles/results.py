@@ -41,7 +41,10 @@ class Expected:
         if _word(actual) in map(_word, allowed):
             return self.line(), None
         wanted = " or ".join(sorted(map(str, allowed)))
-        return self._line(actual, bad=1), Mismatch(1, f"{self.name}: expected {wanted}, got {actual}")
+        summary = f"{self.name}: expected {wanted}, got {actual}"
+        if wanted == "none":  # the program looked for a fault, and has told it in words
+            summary = f"the check {self.name} found a fault: {actual}"
+        return self._line(actual, bad=1), Mismatch(1, summary)
 
     def _check(self) -> str:
         return " ".join([_word(self.name), *(f"{key}={_word(field)}" for key, field in self.fields.items())])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from urllib.parse import unquote
 
 FORMAT = 2  # which added VALUES lines. A file with none is written as format 1
 VALUES = "VALUES "
@@ -141,5 +142,28 @@ def first_difference(expected: Sequence[str], received: Sequence[str]) -> tuple[
             shown.append(
                 f"{label[1]}= only labels this exact check: write Expected(name, Within(value, {label[1]}=...))"
             )
+        if kind == "differs" and want and got:
+            return f"{_in_words(want, got)} (RESULT line {index + 1})", shown
         return f"RESULT line {index + 1} {kind}", shown
     return None
+
+
+def _in_words(want: str, got: str) -> str:
+    if _named(want) != _named(got):
+        return f"the program reported {_named(got)} where the check {_named(want)} was due"
+    wanted, given = (dict(word.partition("=")[::2] for word in line.split()[2:]) for line in (want, got))
+    found = []
+    for key, value in given.items():
+        if key == "digest" and value != wanted.get(key):
+            found.append("other data than it should")
+        elif key != "bad" and key in wanted and value != wanted[key]:
+            label = "" if key == "value" else f"{key}="
+            found.append(f"{label}{unquote(value)}, not {unquote(wanted[key]).replace('|', ' or ')}")
+    if given.get("bad", "0") != "0" and not (found and "value" in given):
+        found = [f"{given['bad']} wrong value{'s' * (given['bad'] != '1')}"]
+    return f"the check {_named(want)} gave {'; '.join(found) or 'other fields than it should'}"
+
+
+def _named(line: str) -> str:
+    """A line with no count of wrong values does not tell its labels from its results."""
+    return check_name(line) if " bad=" in line else "".join(line.split()[1:2])

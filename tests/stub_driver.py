@@ -1,6 +1,7 @@
 """A libcuda that can answer the probe and the ladder's first two rungs, built for one test."""
 
 import subprocess
+from pathlib import Path
 
 from conftest import need
 
@@ -63,4 +64,17 @@ def configure(project, name="stub", extra="", **macros):
     with (project.path / "gpuvet.toml").open("a") as file:
         file.write(f'[targets.{name}]\nkind = "local"\nkernel_log = false\n')
         file.write(f'env = {{ LD_LIBRARY_PATH = "{library.parent}" }}\n{extra}\n')
+    return library
+
+
+def tiny(project, name, *macros, source=None, preload=""):
+    """Adds a local target whose driver is tiny_libcuda.c, or another source."""
+    library = project.path / name / "libcuda.so.1"
+    library.parent.mkdir(parents=True, exist_ok=True)
+    compiler = [need("cc", "apt-get install gcc"), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,-Bsymbolic"]
+    source = source or Path(__file__).with_name("tiny_libcuda.c")
+    subprocess.run([*compiler, *(f"-D{macro}" for macro in macros), source, "-o", library, "-ldl"], check=True)
+    with (project.path / "gpuvet.toml").open("a") as file:
+        file.write(f'[targets.{library.parent.name}]\nkind = "local"\nkernel_log = false\n')
+        file.write(f'env = {{ LD_LIBRARY_PATH = "{library.parent}", LD_PRELOAD = "{preload}" }}\n')
     return library

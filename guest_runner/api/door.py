@@ -12,10 +12,10 @@ from gpuvet.guest_runner.api.describe import Describer
 from gpuvet.guest_runner.api.entry import LIBCUDA, Driver, Entry, Function, addresses
 from gpuvet.guest_runner.api.routes import FINDERS, UNWRITTEN, Pointer, Route
 from gpuvet.guest_runner.api.status import Status
-from gpuvet.guest_runner.errors import CallFailed, Skip
+from gpuvet.guest_runner.errors import CallFailed, Skip, Wrong
 from gpuvet.guest_runner.supervisor.ring import RAISED
 
-_LEGACY_FLAG, _PER_THREAD_FLAG = 1, 2  # of cuGetProcAddress
+LEGACY_FLAG, PER_THREAD_FLAG = 1, 2  # of cuGetProcAddress
 
 Found = tuple[str, str, table.Abi | None, Function]  # its name in cuda.h, the name to show, its version, itself
 
@@ -87,22 +87,33 @@ class Door:
             raise Skip(f"the software device lacks {route.by}")
         symbol, since = route.symbol(abi)
         self._require(symbol, version := max(since, route.version or 0))
-        if route.by == "dlsym":
+        asked = abi.function, symbol, version if name == abi.function else since
+        try:
+            address = self._address(route.by, *asked)
+        except (CallFailed, Wrong) as error:
+            if not route.or_else:
+                raise
+            try:
+                address = self._address("cuGetProcAddress_v2" if route.by == "dlsym" else "dlsym", *asked)
+            except (CallFailed, Wrong):
+                raise error from None
+        return table.spelled(abi), symbol, abi, Pointer(abi, address, route.null)
+
+    def _address(self, by: str, function: str, symbol: str, version: int) -> int:
+        if by == "dlsym":
             address = ctypes.cast(getattr(self.library, symbol, 0), ctypes.c_void_p).value
         else:
-            flags = _PER_THREAD_FLAG if route.per_thread else _LEGACY_FLAG
-            asked = (abi.function.encode(), version if name == abi.function else since, flags)
-            found = self._finder.cu.cuGetProcAddress(*asked)
+            flags = PER_THREAD_FLAG if self.route.per_thread else LEGACY_FLAG
+            found = self._finder.cu.cuGetProcAddress(function.encode(), version, flags)
             address = found[0] if isinstance(found, tuple) else found
         if not address or address == UNWRITTEN:
-            raise CallFailed(
-                f"{symbol} is missing from {LIBCUDA}: {route.by} does not find it", f"{symbol}()", "missing"
-            )
-        return table.spelled(abi), symbol, abi, Pointer(abi, address, route.null)
+            message = f"{symbol} is missing from {LIBCUDA}: {by} does not find it"
+            raise CallFailed(message, f"{symbol}() via {by}", "missing")
+        return address
 
     @functools.cached_property
     def _finder(self) -> "Door":
-        return Door(self.driver, Route("dlsym", FINDERS[self.route.by]))
+        return Door(self.driver, Route("dlsym", FINDERS[self.route.by] or FINDERS["cuGetProcAddress_v2"]))
 
     def _require(self, name: str, version: int) -> None:
         if 0 < self.driver.version < version:

@@ -11,14 +11,15 @@ from cuda.bindings import driver
 from gpuvet.guest_runner.api import table
 from gpuvet.guest_runner.api.describe import Args, Describer
 from gpuvet.guest_runner.api.names import Names
-from gpuvet.guest_runner.api.status import Status, status_name
+from gpuvet.guest_runner.api.status import Accusation, Status, status_name
 from gpuvet.guest_runner.api.trace import Trace
 from gpuvet.guest_runner.api.values import Readers
 from gpuvet.guest_runner.buffers import Buffer
-from gpuvet.guest_runner.errors import CallFailed
+from gpuvet.guest_runner.errors import Blocked, CallFailed
 from gpuvet.guest_runner.supervisor.ring import RAISED, Ring
 
 LIBCUDA = "libcuda.so.1"
+NO_LOOKUP = "cuGetProcAddress_v2() via dlsym"
 _HAVE_ADDRESSES = frozenset({Buffer, np.ndarray})
 _Pointer = driver.CUdeviceptr
 
@@ -35,6 +36,7 @@ class Driver:
     trace: Trace | None = None
     inject: Callable[[str, table.Abi | None, Function], Function] | None = None  # puts faults in a function
     readers: Readers = field(default_factory=lambda: Readers(Names()))
+    barred: dict[str, str] = field(default_factory=dict)  # the functions that this case may not call, and why
 
     def restart(self) -> None:
         """For a new case."""
@@ -69,10 +71,18 @@ class Entry:
     def status(self, *args: Any) -> Status:
         return self.attempt(*args)[0]
 
+    def accuse(self, words: str, *args: Any) -> Accusation:
+        """Lays wrong data to an earlier call with these arguments. It makes no call."""
+        accusation = Accusation(words)
+        accusation.call = self.describer.text(addresses(args))
+        return accusation
+
     def enter(self, args: Args, text: str, allowed: int | None = 0, margin: int = 0) -> Args:
         """Makes the call, recorded as `text`. Gives (status, *outputs); the status must be 0 or `allowed`, if given."""
         ring, trace, describer = self._driver.ring, self._driver.trace, self.describer
         if self._name not in ring.used:
+            if self._name in self._driver.barred:
+                raise Blocked(self._name, self._driver.barred[self._name])
             ring.use(self._name)
         slot = ring.begin(text)
         if trace:
@@ -108,6 +118,9 @@ def _plain(reply: Args) -> list[Any]:
 
 def _status_in(error: BaseException, name: str, text: str) -> int:
     """The bindings raise where the driver lacks a function, or gives a number that their enums lack."""
+    if isinstance(error, RuntimeError) and re.search(r"Failed to get.*cuGetProcAddress_v2", str(error)):
+        why = "the CUDA runtime and cuda-bindings find every other function through it, so export it first"
+        raise CallFailed(f"cuGetProcAddress_v2 is missing from {LIBCUDA}: {why}", NO_LOOKUP, "missing") from None
     if isinstance(error, RuntimeError) and re.search(r"not found|Failed to get|Failed to dlopen", str(error)):
         raise CallFailed(f"{name} is missing from {LIBCUDA}: {error}", text, "missing") from None
     if isinstance(error, ValueError) and (unknown := re.search(r"(-?\d+) is not a valid (.*CUresult)?", str(error))):

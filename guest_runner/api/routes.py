@@ -27,6 +27,7 @@ class Route(NamedTuple):
     version: int | None = None  # the CUDA version of the caller. None: each name means what it does in cuda.h
     per_thread: bool = False
     null: tuple[str, ...] = ()  # outputs that are not asked for
+    or_else: bool = False  # the case is not about lookups, so if this one fails, dlsym or cuGetProcAddress_v2 may do
 
     def abi(self, name: str) -> Abi:
         function = table.function(name)

@@ -56,7 +56,7 @@ def _target(runner: Runner, catalog: Catalog) -> Iterator[Line]:
     given_up = False
     for rung, following in zip(rungs, [*rungs[1:], None], strict=True):
         result = runner.run(rung, 0, following)
-        given_up |= result.outcome == "blocked" and runner.failed_rungs.keys().isdisjoint(rung.after)
+        given_up |= result.outcome == "blocked" and not runner.rungs.among(rung.after)
         if result.failed:
             yield "FAIL", f"{rung.id}: {text.evidence(result)}"
         else:
@@ -65,11 +65,10 @@ def _target(runner: Runner, catalog: Catalog) -> Iterator[Line]:
         if (why := runner.session.lacks(feature)) and (count := sum(feature in case.needs for case in cases)):
             yield "note", f"{count} cases need {feature}, and would skip: {why}"
     offered = [case for case in cases if not any(map(runner.session.lacks, case.needs))]
-    blocked = (
-        len(offered) if given_up else sum(not runner.failed_rungs.keys().isdisjoint(case.after) for case in offered)
-    )
+    blocked = len(offered) if given_up else sum(bool(runner.rungs.among(case.after)) for case in offered)
     if blocked:
-        yield "FAIL", f"{blocked} cases would be blocked by {'the loss of the target' if given_up else 'a failed rung'}"
+        by = "the loss of the target" if given_up else "a failed rung, if they use what it tests"
+        yield "FAIL", f"{blocked} cases would be blocked by {by}"
     yield (
         "note" if blocked else "ok",
         f"{len(offered) - blocked} of the standard level's {len(cases)} cases would start",

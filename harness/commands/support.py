@@ -34,7 +34,9 @@ def _functions(own: Support) -> Iterator[str]:
             chosen = [each for each in functions if each.state == state]
             reasons: dict[str, list[str]] = {}
             for each in chosen:
-                reasons.setdefault(each.why if state == "fails" else "", []).append(each.name)
+                reasons.setdefault(each.why if state == "fails" or support.LOOKUP in each.why else "", []).append(
+                    each.name
+                )
             for why, names in reasons.items():
                 yield from _wrapped(state, names)
                 yield from [f"{'':14}{textwrap.shorten(why, 2 * _WIDTH)}"] if why else []
@@ -49,6 +51,8 @@ def _totals(own: Support) -> Iterator[str]:
 def _libraries(own: Support) -> Iterator[str]:
     served = [each for each in own.facts.served if each.library]
     yield "served by" + ("" if served else ": not recorded")
+    if own.facts.unsurveyed:
+        yield f"  in asking, {own.facts.unsurveyed}"
     for each in served:
         leak = "LEAK: " if each.leak else ""
         yield f"  {leak}{each.library}: {len(each.functions)} functions, through {', '.join(each.routes)}"

@@ -78,7 +78,7 @@ class Suite:
         runner = self._runners[target] = Runner(target, request.targets[target], request.settings, folder)
         for result in request.earlier.finished.values() if request.earlier else ():
             if result.key.target == target and result.key.case.startswith(LADDER):
-                runner.note_rung(result)
+                runner.rungs.note(result)
         if isinstance(failed := request.counts.get(target), Result):
             runner.take_probe(failed)
         result, facts = runner.probe(), runner.facts

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple, get_args
 
+from msgspec.structs import replace
+
 from gpuvet.guest_runner.api import table
-from gpuvet.reports import text
+from gpuvet.reports import causes, clues, text
 from gpuvet.reports.summary import Summary
 from gpuvet.result import DRIVER_FAULTS, PROBE, Facts, Result
 
@@ -92,7 +94,7 @@ def states(summary: Summary) -> dict[str, dict[str, State]]:
 def _support(facts: Facts, results: Sequence[Result], needs: dict[str, set[str]]) -> Support:
     found: dict[str, Function] = {}
     for name, state, why in _findings(facts, results):
-        if name not in found and table.declared(name):
+        if (name := _spelled(name)) and name not in found:
             found[name] = Function(name, _family(name), state, why)
     functions = sorted(found.values(), key=lambda each: (each.family, each.name))
     programs = [result for result in results if result.key.case.startswith("runtime/")]
@@ -109,7 +111,8 @@ def _findings(facts: Facts, results: Sequence[Result]) -> Iterator[tuple[str, St
     for result in failed:
         if _is_missing(result) and " via " not in result.failed_call and (name := _stopped_at(result)) not in passed:
             yield name, "missing", "the driver does not have it"
-    yield from _failing([result for result in failed if not _is_missing(result)])
+    unlisted = [replace(result, verdict="new") for result in failed if not (_is_missing(result) or result.toolchain)]
+    yield from _failing([*unlisted, *(result for result in results if result.outcome == "pass")])
     unexported = {name for each in facts.served if not each.library for name in each.functions}
     for name, count in passed.items():
         note = ", but not every route finds it" if name in unexported else ""
@@ -132,20 +135,27 @@ def _findings(facts: Facts, results: Sequence[Result]) -> Iterator[tuple[str, St
 
 
 def _looked_up(facts: Facts) -> Iterator[tuple[str, State, str]]:
-    exported = {name for each in facts.served if each.library and "dlsym" in each.routes for name in each.functions}
+    found = {name for each in facts.served if each.library for name in each.functions}
     for each in facts.served:
         for name in each.functions:
             if each.leak:
-                yield name, "fails", f"{' and '.join(each.routes)} hand it out from {each.library}, past the layer"
-            elif not each.library and LOOKUP in each.routes and name not in exported:
+                yield name, "fails", f"it leaks past the layer, to {each.library}"
+            elif name not in found:
                 yield name, "missing", "the driver does not have it"
             elif not each.library and LOOKUP in each.routes and name != "cuGetProcAddress":
-                yield name, "missing", f"it is exported, but {LOOKUP} does not find it"
+                yield name, "missing", f"the driver has it, but {LOOKUP} does not find it"
 
 
-def _failing(failed: Sequence[Result]) -> Iterator[tuple[str, State, str]]:
-    for result in failed:
-        yield _stopped_at(result), "fails", f"{result.key.case}: {text.headline(result)}"
+def _failing(results: Sequence[Result]) -> Iterator[tuple[str, State, str]]:
+    """The first suspect of each cause, and any function that failed on its own account."""
+    suspected: dict[str, list[str]] = defaultdict(list)
+    for cause in causes.find(results):
+        for name in cause.suspects[:1]:
+            suspected[name].append(f"suspected in {_cases(len(cause.results))}: {cause.title}")
+    yield from ((name, "fails", "; ".join(reasons)) for name, reasons in suspected.items())
+    for result in results:
+        if result.outcome in DRIVER_FAULTS and not clues.STICKY.search(result.failed_status):
+            yield _stopped_at(result), "fails", f"{result.key.case}: {text.headline(result)}"
 
 
 def _is_missing(result: Result) -> bool:
@@ -153,9 +163,15 @@ def _is_missing(result: Result) -> bool:
 
 
 def _stopped_at(result: Result) -> str:
-    """The first release's journals name it only in the summary."""
-    named = _NAME.search(result.summary)
-    return result.failed_function or (named[0] if named else "")
+    """A check of several functions, or an old journal, names a missing one only in words."""
+    named = re.search(r"(\w+) is missing from ", result.summary)
+    return _spelled(clues.blamed(result).function or (named[1] if named else ""))
+
+
+def _spelled(name: str) -> str:
+    """As cuda.h has it. Empty if it is no function of the driver's."""
+    abi = table.declared(name)
+    return table.spelled(abi) if abi else ""
 
 
 def _ranked(results: Sequence[Result], functions: dict[str, Function], needs: dict[str, set[str]]) -> list[Next]:

@@ -81,6 +81,7 @@ def properties(facts: Facts) -> dict[str, str]:
         "release": facts.release,
         "libcuda": facts.libcuda,
         "LD_PRELOAD": facts.preload,
+        "also served by": ", ".join(sorted({each.library for each in facts.served} - {"", facts.libcuda})),
         "compiler": f"NVRTC {facts.nvrtc} ({facts.code})" if facts.nvrtc else "",
         "python": facts.python,
         "numpy": facts.numpy,
@@ -100,7 +101,7 @@ def driver(facts: Facts) -> str:
 def describe(target: str, facts: Facts) -> list[str]:
     known = properties(facts)
     device = ", ".join(known[key] for key in ("gpu", "arch", "memory") if key in known)
-    rows = [("driver", "release", "libcuda", "LD_PRELOAD"), ("compiler", "kernel log")]
+    rows = [("driver", "release", "libcuda", "LD_PRELOAD"), ("also served by",), ("compiler", "kernel log")]
     lines = ["  " + ", ".join(f"{key}: {known[key]}" for key in row if key in known) for row in rows]
     return [f"target {target}: {device or 'no device found'}", *filter(str.strip, lines)]
 

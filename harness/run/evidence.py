@@ -1,12 +1,14 @@
 """Completing a case's result with what its process, its target and the user's collectors have to say."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 from gpuvet.errors import Broken, Lost
 from gpuvet.guest_runner.api import table
+from gpuvet.guest_runner.api.status import in_words
 from gpuvet.guest_runner.supervisor.wire import HOST_SILENT
-from gpuvet.result import DRIVER_FAULTS, Result
+from gpuvet.result import DRIVER_FAULTS, Facts, Result
 from gpuvet.run.collectors import Followed, collect
 from gpuvet.run.judge import Judgement
 from gpuvet.run.session import Session
@@ -44,7 +46,8 @@ def complete(
     _check_idle_process(result, session)
     failed = result.failed or log.alarmed
     if process and failed and result.outcome != "blocked":
-        result.calls = process.calls()
+        result.calls = _calls(result, process)
+        result.details += _leaks(process, session.facts)
     spare = spare and not log.alarmed
     if (result.outcome in DRIVER_FAULTS or log.alarmed) and not spare:
         _collect(result, session, process)
@@ -65,11 +68,29 @@ def complete(
 
 
 def record(result: Result, judgement: Judgement) -> None:
-    result.outcome, result.summary, result.details = judgement.outcome, judgement.summary, list(judgement.details)
+    result.outcome, result.details = judgement.outcome, list(judgement.details)
+    result.summary = in_words(judgement.summary)
     result.failed_call, result.failed_status, result.failed_check = judgement.call, judgement.status, judgement.check
     if named := _FUNCTION.search(judgement.call):
         abi = table.symbol_named(named[0])
         result.failed_function = table.spelled(abi) if abi and " via " in judgement.call else named[0]
+
+
+def _calls(result: Result, process: Process) -> list[str]:
+    """The last few, after the one that is blamed if that came before them."""
+    calls, accused = process.calls(), (process.said.end or {}).get("accused", "")
+    blamed = accused or result.failed_call
+    made = bool(accused or result.failed_status.startswith("CUDA_"))
+    if calls and made and not any(call.startswith(blamed[:200]) for call in calls):
+        status = "ok" if accused or result.failed_status == "CUDA_SUCCESS" else result.failed_status
+        calls[:0] = [f"{blamed} -> {status}", "..."]
+    return list(map(in_words, calls))
+
+
+def _leaks(process: Process, facts: Facts) -> Iterator[str]:
+    for served in facts.served:
+        if served.leak and (names := [name for name in process.said.functions if name in served.functions]):
+            yield f"it called {', '.join(names)}, which {served.routes[0]} finds past the layer, in {served.library}"
 
 
 def _check_idle_process(result: Result, session: Session) -> None:

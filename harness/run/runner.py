@@ -13,12 +13,14 @@ import msgspec
 from gpuvet import config
 from gpuvet.errors import Broken, Lost, UserError
 from gpuvet.guest_runner.api import trace
-from gpuvet.result import DRIVER_FAULTS, PROBE, Damage, Facts, Key, Result, printable
+from gpuvet.guest_runner.api.entry import NO_LOOKUP
+from gpuvet.result import PROBE, Damage, Facts, Key, Result, printable
 from gpuvet.run import evidence, faulty_library, judge, native, printf_log
 from gpuvet.run.collectors import Followed
 from gpuvet.run.defects import Symptoms
 from gpuvet.run.judge import Judgement
 from gpuvet.run.recovery import Recovery
+from gpuvet.run.rungs import Failure, Rungs
 from gpuvet.run.session import Session
 from gpuvet.run.settings import Settings
 from gpuvet.signals import time_limit
@@ -31,6 +33,7 @@ from gpuvet.toolchain.nvrtc import nvrtc
 
 LADDER = "bringup/ladder."
 _ONE_PROCESS = "gpuvet.programs.contract."  # its programs are many and brief, and a process costs more than each
+_CANARY_NEEDS = ("cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel")  # as does any kernel that it would follow
 
 
 @functools.cache
@@ -44,7 +47,7 @@ class Runner:
         self.name = name
         self.settings = settings
         self.session = Session(name, target, Deadlines(settings.timeout_scale), folder, settings.trace_calls)
-        self.failed_rungs: dict[str, str] = {}
+        self.rungs = Rungs()
         self.reached: list[str] = []  # in a survey, the faults that would have fired in the last case
         self.processes = 0
         self._process: Process | None = None
@@ -100,15 +103,8 @@ class Runner:
         if result.failed:
             result.reproduce = self.settings.reproduce(self.name, seed, case)
         if case.id.startswith(LADDER):
-            self.note_rung(result)
+            self.rungs.note(result)
         return result
-
-    def note_rung(self, result: Result) -> None:
-        rung = result.key.case.removeprefix(LADDER)
-        if result.outcome in DRIVER_FAULTS:
-            self.failed_rungs[rung] = f"{result.key.case} ended as {result.outcome}: {result.summary}"
-        elif result.outcome == "pass":
-            self.failed_rungs.pop(rung, None)
 
     def end_process(self) -> None:
         """Kills one that was left open for a case that will not come."""
@@ -126,6 +122,10 @@ class Runner:
         """In a process of its own, so that one exits with no context and the ladder opens the driver again."""
         process = self._worker(inject=None)
         judgement = self.session.probe(process)
+        if (judgement.outcome == "pass" or judgement.call == NO_LOOKUP) and not self.session.survey(process):
+            # A lookup that crashes is the failure of the cases about lookups, and must not block the others.
+            self.end_process()
+            judgement = self.session.probe(process := self._worker(inject=None))
         return judgement if judgement.outcome != "pass" or self.settings.keep_open else self.session.finish(process)
 
     def _worker(self, inject: str | None) -> Process:
@@ -148,8 +148,12 @@ class Runner:
                 return Judgement("skip", f"needs {feature}: {why}")
         if isinstance(case, NativeCase) and (why := native.foreign_cpu(case, self.facts)):
             return Judgement("broken" if "nvcc" in set(case.needs) & set(self.settings.require) else "skip", why)
-        failed = [self.failed_rungs[rung] for rung in case.after if rung in self.failed_rungs]
-        return Judgement("blocked", failed[0]) if failed and not self.settings.no_block else None
+        # A Python case runs until it comes to a barred function. What a native one calls cannot be seen.
+        stops = [why for why, barred in self._failed_rungs(case) if not barred or isinstance(case, NativeCase)]
+        return Judgement("blocked", stops[0]) if stops else None
+
+    def _failed_rungs(self, case: Case) -> list[Failure]:
+        return [] if self.settings.no_block else self.rungs.among(case.after)
 
     def _case(self, case: Case, following: Case | None, result: Result) -> Judgement:
         self.session.kernel_log.faults_declared = False
@@ -164,7 +168,7 @@ class Runner:
             self.reached = end.get("reached", [])
             result.damage = msgspec.convert(end.get("damage"), Damage | None)
             goes_on = self._process.status is None and self._shares_process(case, following)
-            if judgement.outcome in ("pass", "skip") and not goes_on:
+            if (judgement.outcome in ("pass", "skip") or end.get("tidy")) and not goes_on:
                 ending = self.session.finish(self._process)
                 self.reached += (self._process.said.end or {}).get("reached", [])
                 return judgement if ending.outcome == "pass" else ending
@@ -210,7 +214,14 @@ class Runner:
         server = Followed(filter(None, [self.session.target.printf_log]))
         self.session.kernel_log.faults_declared = case.spec.faults
         request = {"op": "case", "case": case.id, "seed": seed, "source": source, "function": case.function}
-        request |= {"params": case.params, "image": (image, self.session.facts.code), "canary": settings.canary}
+        barred = {name: why for why, names in self._failed_rungs(case)[::-1] for name in names}
+        canary = settings.canary and barred.keys().isdisjoint(_CANARY_NEEDS)
+        request |= {
+            "params": case.params,
+            "image": (image, self.session.facts.code),
+            "canary": canary,
+            "barred": barred,
+        }
         request |= {"memory": settings.memory, "greedy": settings.level == "full" and not self.session.target.shared}
         request |= {"parameter_names": parameters.names(program.kernels), "fault": settings.fault}
         machine.request(process, request)
@@ -253,8 +264,9 @@ class Runner:
         evidence.record(result, judgement)
         spare = spare and result.outcome == "wrong" and bool(self._process and self._process.said.lines)
         spare |= bool(self.settings.fault) and result.outcome in ("wrong", "error")
+        spare |= result.outcome == "blocked" and bool(self._process and (self._process.said.end or {}).get("tidy"))
         evidence.complete(result, session, self._process, followed, spare)
-        spare = spare and result.outcome in ("wrong", "error") and not session.needs_health_check
+        spare = spare and result.outcome in ("wrong", "error", "blocked") and not session.needs_health_check
         if self._process and ((result.failed and not spare) or self._process.finishing):
             self._process = None
         if self._symptoms:

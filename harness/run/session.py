@@ -84,11 +84,23 @@ class Session:
         self.facts.features = {name: not self.lacks(name) for name in FEATURES}
         return judgement
 
+    def survey(self, process: Process) -> bool:
+        """Asks the probe's process which library serves each function. False if that was the end of it."""
+        if self.facts.software:
+            return True
+        machine = self.connect()
+        machine.request(process, {"op": "survey", "version": self.facts.driver})
+        judgement = judge.worker(process, machine.watch(process, PROBE_SECONDS, until_exit=False), [])
+        self._learn(machine, process)
+        self.facts.unsurveyed = judgement.summary
+        return judgement.outcome == "pass"
+
     def _learn(self, machine: Machine, process: Process) -> None:
         about, unreadable = machine.about, machine.about["log_unreadable"]
+        told = msgspec.convert(process.said.facts, Facts)
         self.facts = msgspec.structs.replace(
             self.facts,
-            **process.said.facts,
+            **{name: getattr(told, name) for name in process.said.facts},
             python=about["python"],
             kernel=about["kernel"],
             kernel_log=f"not checked ({unreadable})" if unreadable else "checked",

@@ -150,10 +150,14 @@ def blame(call: str, steps: Sequence[Copy | Fill], want: Array, got: Array) -> s
     """Gives "none", or names the step nearest to the first wrong byte."""
     if np.array_equal(want, got):
         return "none"
+    index = nearest(steps, want, got)
+    return f"{call} number {index + 1} ({steps[index]}): {difference(want, got)}"
+
+
+def nearest(steps: Sequence[Copy | Fill], want: Array, got: Array) -> int:
     at = int(np.flatnonzero(want != got)[0])
     distances = [max(step.target.first - at, at - step.target.end + 1) for step in steps]
-    index = distances.index(min(distances))
-    return f"{call} number {index + 1} ({steps[index]}): {difference(want, got)}"
+    return distances.index(min(distances))
 
 
 def outcome(plan: Copies | Fills, forms: str) -> Iterator[Expected]:

@@ -41,6 +41,10 @@ def not_found(data: Data, why: str) -> Iterator[Expected]:
     yield Expected("search", {"unknown": "SYMBOL_NOT_FOUND", "too_new": "VERSION_NOT_SUFFICIENT"}[why])
 
 
+def served(data: Data) -> Iterator[Expected]:
+    yield Expected("past_the_layer", "none")
+
+
 def fault(data: Data, kind: str, seen_by: str) -> Iterator[Expected]:
     yield from faults.fault(data, kind, seen_by)
     for by in FINDERS:

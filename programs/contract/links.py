@@ -97,6 +97,8 @@ def logs(gpu: Gpu, data: Data, by: str, log: str, room: int) -> Iterator[Any]:
         images.load(gpu, by, code, options)
         yield "CUDA_SUCCESS"
     except CallFailed as failure:
+        if failure.status == "missing":
+            raise
         yield failure.status
     text, ended, _ = buffer[:room].tobytes().partition(b"\0")
     yield "text" if text and ended and text.isascii() else "empty" if ended and not text else "unwritten or unended"

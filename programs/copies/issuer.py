@@ -1,6 +1,6 @@
 """Turns a planned copy or fill into a driver call, in any of the four forms that each call has."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cuda.bindings import driver
@@ -34,6 +34,13 @@ class Issuer:
         stream = 0 if self._per_thread else self.stream
         self._door.entry(call + self._ending).checked(*((*args, stream) if self._ending else args))
 
+    def accuse(self, fault: str, work: "Callable[[Issuer], None]") -> str:
+        """Ties a fault, unless it is "none", to the call that `work` made, so that a report shows that call."""
+        if fault == "none":
+            return fault
+        work(accuser := _Accuser(self, fault))
+        return accuser.fault
+
     def copy(self, call: str, target: Block, source: Block, copy: Copy) -> None:
         to, start, width = target.ptr + copy.target.start, source.ptr + copy.source.start, copy.target.width
         if call.startswith(("cuMemcpy2D", "cuMemcpy3D")):
@@ -62,6 +69,18 @@ class Issuer:
         return Side(memory, block.ptr + box.start, box.pitch, box.rows, box.x, box.y, box.z, context)
 
 
+class _Accuser(Issuer):
+    """Describes a call and does not make it."""
+
+    def __init__(self, issuer: Issuer, fault: str) -> None:
+        vars(self).update(vars(issuer))
+        self.fault = fault
+
+    def call(self, call: str, *args: Any) -> None:
+        stream = [0 if self._per_thread else self.stream] if self._ending else []
+        self.fault = self._door.entry(call + self._ending).accuse(self.fault, *args, *stream)
+
+
 def fill_call(fill: Fill) -> str:
     return f"cuMemsetD{'2D' if fill.target.pitch else ''}{8 * fill.itemsize}"
 
@@ -79,13 +98,17 @@ def check_copies(
 ) -> Iterator[Any]:
     """What plans.outcome() expects, between new blocks of these kinds."""
     origin, landing = Block(gpu, source, plan.source.size), Block(gpu, target, plan.target.size)
+
+    def again(issuer: Issuer) -> None:
+        issuer.copy(call, landing, origin, plan.steps[plans.nearest(plan.steps, plan.target, got)])
+
     origin.write(plan.source)
     for issuer in issuers(gpu, forms, unified):
         landing.poison()
         for copy in plan.steps:
             issuer.copy(call, landing, origin, copy)
         issuer.wait()
-        yield plans.blame(issuer.name(call), plan.steps, plan.target, got := landing.read())
+        yield issuer.accuse(plans.blame(issuer.name(call), plan.steps, plan.target, got := landing.read()), again)
     yield got
     yield plans.difference(plan.source, origin.read())
 
@@ -93,10 +116,15 @@ def check_copies(
 def check_fills(gpu: Gpu, plan: Fills, target: str, forms: str) -> Iterator[Any]:
     """What plans.outcome() expects, in a new block of this kind."""
     landing = Block(gpu, target, plan.target.size)
+
+    def again(issuer: Issuer) -> None:
+        issuer.fill(landing, plan.steps[plans.nearest(plan.steps, plan.target, got)])
+
     for issuer in issuers(gpu, forms):
         landing.poison()
         for fill in plan.steps:
             issuer.fill(landing, fill)
         issuer.wait()
-        yield plans.blame(issuer.name(fill_call(plan.steps[0])), plan.steps, plan.target, got := landing.read())
+        fault = plans.blame(issuer.name(fill_call(plan.steps[0])), plan.steps, plan.target, got := landing.read())
+        yield issuer.accuse(fault, again)
     yield got

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,22 +54,25 @@ class Sweep:
             self._launch("paint_span", issuer, self.target, Box(box.end, 0), 0, mask)  # all poison
             if "Memset" in self.call:
                 fill = Fill(box, int.from_bytes(span.bytes(0, self.item).tobytes(), "little"), self.item)
-                issuer.fill(self.target, fill)
+                work = partial(Issuer.fill, target=self.target, fill=fill)
                 text, mask = f"{issuer.name(fill_call(fill))} of {fill}", self.item - 1
             else:
                 copy = Copy(box, box._replace(start=span.source))
                 if not self.host:
                     self._launch("paint_span", issuer, self.source, copy.source, span.key, mask)
-                issuer.copy(self.call, self.target, self.host or self.source, copy)
+                source = self.host or self.source
+                work = partial(Issuer.copy, call=self.call, target=self.target, source=source, copy=copy)
                 text = f"{issuer.name(self.call)} of {copy}"
+            work(issuer)
             self._launch("check_span", issuer, self.target, box, span.key, mask, reports[2 * index :])
-            checked.append((text, box))
+            checked.append((text, box, work))
             if self.host:  # which the next span overwrites
                 issuer.wait()
                 if (fault := _verdict(text, box, self.gpu.download(reports[2 * index : 2 * index + 2]))) != "none":
                     return self._blame_download(issuer, span, self.host, [(0, box.end - box.start)], fault)
         issuer.wait()
-        faults = map(_verdict, *zip(*checked, strict=True), self.gpu.download(reports).reshape(-1, 2))
+        found = zip(checked, self.gpu.download(reports).reshape(-1, 2), strict=True)
+        faults = (issuer.accuse(_verdict(text, box, report), work) for (text, box, work), report in found)
         return next((fault for fault in faults if fault != "none"), "none")
 
     def _download(self, issuer: Issuer, span: Span, host: Block) -> str:

@@ -13,6 +13,7 @@ from gpuvet.oracles.modules.entry_points import DEFAULTS, FILLED, FINDERS, N
 from gpuvet.programs.support.boxes import Side, copy_2d
 from gpuvet.programs.support.faulting import provoke
 from gpuvet.programs.support.lanes import pinned_copy
+from gpuvet.programs.support.layers import leaks
 from gpuvet.programs.support.polling import poller
 
 _ROUTES = {"by": [*FINDERS, "cuGetProcAddress"], "default": DEFAULTS}
@@ -121,6 +122,13 @@ def not_found(gpu: Gpu, data: Data, why: str) -> Iterator[Any]:
     unwritten = pointer == int(poisoned(1, np.uint64)[0])
     yield 0 if unwritten and status != "CUDA_SUCCESS" else pointer  # a call that fails need not write it
     yield {0: "SUCCESS", 1: "SYMBOL_NOT_FOUND", 2: "VERSION_NOT_SUFFICIENT"}.get(int(search), int(search))
+
+
+@program(oracle=oracle.served, needs=["libcuda"], after=["init"], context=False)
+def served(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """No route hands out a function of another libcuda, past the layer under test."""
+    _ = gpu.device  # a layer may load the driver only in cuInit
+    yield leaks(gpu)
 
 
 @program(

@@ -44,20 +44,22 @@ def file(gpu: Gpu, code: bytes | Array) -> bytes:
 
 
 def module(gpu: Gpu, source: Any, by: str = "cuModuleLoadData", *options: Any) -> Any:
-    made = getattr((gpu.via("dlsym") if options else gpu).cu, by)(source, *options)
+    made = getattr((gpu.via("dlsym", or_else=True) if options else gpu).cu, by)(source, *options)
     gpu.defer(gpu.cu.cuModuleUnload, made)
     return made
 
 
 def library(gpu: Gpu, source: Any, by: str = "cuLibraryLoadData", options: Options | None = None) -> Any:
     count, keys, values = options.arguments if options else (0, None, None)
-    made = getattr((gpu.via("dlsym") if options else gpu).cu, by)(source, keys, values, count, None, None, 0)
+    made = getattr((gpu.via("dlsym", or_else=True) if options else gpu).cu, by)(
+        source, keys, values, count, None, None, 0
+    )
     gpu.defer(gpu.cu.cuLibraryUnload, made)
     return made
 
 
 def link(gpu: Gpu, options: Options | None = None) -> Any:
-    made = gpu.via("dlsym").cu.cuLinkCreate(*(options or Options(gpu)).arguments)
+    made = gpu.via("dlsym", or_else=True).cu.cuLinkCreate(*(options or Options(gpu)).arguments)
     gpu.defer(gpu.cu.cuLinkDestroy, made)
     return made
 
@@ -66,7 +68,7 @@ def add(gpu: Gpu, state: Any, by: str, code: bytes | Array, options: Options | N
     """Adds PTX or a fat binary to a link."""
     kind = _FAT_INPUT if bytes(code).startswith(fat_binaries.MAGIC) else _PTX_INPUT
     source = (file(gpu, code),) if by in FROM_FILE else (code, len(code), b"input")
-    getattr(gpu.via("dlsym").cu, by)(state, kind, *source, *(options or Options(gpu)).arguments)
+    getattr(gpu.via("dlsym", or_else=True).cu, by)(state, kind, *source, *(options or Options(gpu)).arguments)
 
 
 def load(gpu: Gpu, by: str, code: bytes, options: Options | None = None) -> Any:

@@ -82,7 +82,7 @@ _kept: list[Any] = []  # for the life of the process, since a faulty driver may 
 
 def by_pointer(gpu: Gpu, per_thread: bool = False) -> Door:
     """As the runtime of CUDA 12.0 finds functions. The bindings choose their default stream once, for the process."""
-    return gpu.via("cuGetProcAddress_v2", 12000, per_thread)
+    return gpu.via("cuGetProcAddress_v2", 12000, per_thread, or_else=True)
 
 
 @functools.cache

@@ -124,7 +124,7 @@ def graph_memory(gpu: Gpu) -> int:
 
 def newest(gpu: Gpu, *null: str) -> Door:
     """The calls that take edge data, whichever bindings are installed. Outputs come back after an error too."""
-    return gpu.via("cuGetProcAddress_v2", null=null)
+    return gpu.via("cuGetProcAddress_v2", null=null, or_else=True)
 
 
 def general_node(kind: str) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from gpuvet import Gpu, Skip
 from gpuvet.guest_runner import linux
-from gpuvet.guest_runner.errors import CallFailed, NotSetUp, Wrong
+from gpuvet.guest_runner.errors import Blocked, CallFailed, NotSetUp, Wrong
 from gpuvet.guest_runner.supervisor import ring
 
 Script = Generator[Any, Any, None]
@@ -80,7 +80,7 @@ class Peer:
                 message = self._pipe.recv()
             self._calls.begin("exit(0)")
             linux.exit_like_c(0)
-        except (Skip, Wrong, CallFailed, NotSetUp) as error:
+        except (Skip, Blocked, Wrong, CallFailed, NotSetUp) as error:
             self._pipe.send(error)
         except Exception as error:
             where = "".join(traceback.format_tb(error.__traceback__))

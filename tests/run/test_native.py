@@ -27,7 +27,7 @@ int main(int argc, char **argv) {
 """
 WAYS = {
     "ok": ("pass", ""),
-    "wrong": ("wrong", "RESULT line 2 differs"),
+    "wrong": ("wrong", "(RESULT line 2)"),
     "short": ("wrong", "RESULT line 2 is missing"),
     "status": ("error", "the program exited with status 1"),
     "error": ("error", "step(how) returned cudaErrorInvalidValue (1)"),
