@@ -50,7 +50,8 @@ class Within:
         """The lines that carry a program's values. They do not depend on this side's reference, save for its size."""
         array = np.atleast_1d(np.asarray(actual))
         if array.dtype not in _TYPES:
-            raise TypeError(f"{check}: Within judges float16, float32 or float64, and the program gave {array.dtype}")
+            gave = array.dtype if isinstance(actual, (np.ndarray, np.generic)) else f"a {type(actual).__name__}"
+            raise TypeError(f"{check}: Within judges float16, float32 or float64, and the program gave {gave}")
         values = _encoded(array) if array.size == self.reference.size else []
         return "\n".join([f"RESULT {check} {_header(array.reshape(-1))}", *values])
 

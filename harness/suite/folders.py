@@ -9,7 +9,7 @@ from gpuvet.suite import sequences, sources
 from gpuvet.suite.cases import Case, NativeCase, PythonCase
 
 _WHY_NOT_RUN = {".py": "no @program was found in it", ".cu": "no main() was found in it, and no program uses it"}
-_WHY_NOT_RUN[".ptx"] = "`gpuvet fuzz --kernels` did not save it, and no program uses it"
+_WHY_NOT_RUN[".ptx"] = "its first line is not `// gpuvet-ptx 1`, as a saved kernel's is, and no program uses it"
 _PROGRAM_SUFFIXES = (*_WHY_NOT_RUN, sequences.SUFFIX)
 # Nobody expects these to run.
 _QUIET_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".md", ".rst", ".pyc", ".expected", ".toml")
@@ -60,7 +60,7 @@ def not_run(entries: Sequence[tuple[Path, str]], cases: Sequence[Case]) -> Itera
     for path, why in sorted(entries, key=lambda entry: not entry[1] and entry[0].suffix not in _PROGRAM_SUFFIXES):
         quiet = path.suffix in _QUIET_SUFFIXES or path.name in _QUIET_NAMES or path.name.startswith(".")
         if why or not (quiet or os.path.realpath(path) in used):
-            why = why or _WHY_NOT_RUN.get(path.suffix, "it is no .py, .cu or .fuzz file, and no program uses it")
+            why = why or _WHY_NOT_RUN.get(path.suffix, "it is no .py, .cu, .fuzz or .ptx file, and no program uses it")
             yield f"not run: {path}: {why}"
         elif path.suffix == ".py" and path in loaded:
             yield from (

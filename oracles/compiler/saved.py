@@ -13,7 +13,9 @@ from gpuvet.oracles.fuzz.saved import Malformed
 FORMAT = 1
 HEADER = "// gpuvet-ptx"
 _LINKED = "// linked"
-_VALUES = re.compile(r"\s*// (in|out) (\S*) =(.*)")
+_LINKED_LINE = re.compile(r"\s*//\s*linked\s*", re.IGNORECASE)
+# However it is spaced: taken for a comment, such a line would shift the slots, and the driver would be blamed.
+_VALUES = re.compile(r"\s*//\s*(in|out)\s+([^\s=]*)\s*=(.*)", re.IGNORECASE)
 
 
 def text(kernel: Kernel, comments: Iterable[str] = ()) -> str:
@@ -36,7 +38,8 @@ def parse(content: str) -> Kernel:
     threads, code = 0, list[str]()
     for number, line in enumerate(lines, 2):
         if found := _VALUES.fullmatch(line):
-            registers[found[1]].append(register := _register(number, found[1], found[2], found[3].split()))
+            way = found[1].lower()
+            registers[way].append(register := _register(number, way, found[2], found[3].split()))
             if register.bits.size != (threads := threads or register.bits.size):
                 raise Malformed(f"line {number} has values for {register.bits.size} threads, and others for {threads}")
         elif not line.lstrip().startswith("//"):
@@ -47,7 +50,7 @@ def parse(content: str) -> Kernel:
         raise Malformed("it expects no value, so it could never fail")
     if not any(f".entry {ENTRY}(" in line for line in code):
         raise Malformed(f"it has no kernel {ENTRY}")
-    return Kernel("\n".join(code), registers["in"], registers["out"], _LINKED in map(str.strip, lines))
+    return Kernel("\n".join(code), registers["in"], registers["out"], any(map(_LINKED_LINE.fullmatch, lines)))
 
 
 def _register(number: int, way: str, name: str, words: list[str]) -> Register:

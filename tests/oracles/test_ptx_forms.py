@@ -128,6 +128,12 @@ def test_a_saved_kernel_reads_back_whatever_its_comments_hold():
     assert np.array_equal([one.bits for one in back.inputs], [one.bits for one in made.inputs])
 
 
+@pytest.mark.parametrize("line", ["//out r2 = 0x3", "// out r2=0x3", "//  out  r2  = 0x3", "\t//\tOUT r2 = 0x3"])
+def test_a_retyped_line_of_values_is_not_taken_for_a_comment(line):
+    read = saved.parse(f"// gpuvet-ptx 1\n//linked\n// out h1 = 0x2\n{line}\n.entry gpuvet_routines() {{}}")
+    assert read.linked and read.expected().tolist() == [[2], [3]]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -56,6 +56,12 @@ def test_what_a_folder_or_an_area_loses_to_the_level_is_named(project, choose):
     assert ids == ["p2/seq5[n=1]"] and "mine/big" in notes and "apps/cull" in notes
 
 
+def test_an_area_keeps_to_the_level_though_a_program_elsewhere_has_its_name(project, choose):
+    project.program("mine/apps.py", PLAIN)
+    ids, notes = choose("mine", "apps", "graphs", "p2/seq5[n=1]", level="smoke")
+    assert ids == ["p2/seq5[n=1]"] and all(name in notes for name in ("mine/apps", "apps/cull", "graphs/built"))
+
+
 @pytest.mark.parametrize(
     "text",
     [
