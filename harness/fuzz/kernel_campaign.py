@@ -59,6 +59,9 @@ class Recipe(NamedTuple):
         size = sum(1 for routine in routines for _ in instructions(routine.body))
         return parcels.pack(routines) | {"size": size, "linked": bool(self.number % _LOADED)}
 
+    def defects(self, at: int, found: str) -> set[str]:
+        return known(self.routines()[at], found)
+
 
 class Makers:
     """Processes of the host that make and model kernels. They are forked, so start them before any thread."""
@@ -104,7 +107,7 @@ class KernelCampaign(Campaign):
             self._calls += sum(parcel["size"] for parcel in batch) if result.lines else 0
             self._show_progress()
             if result.failed:
-                self._examine(recipes, batch, result, limits)
+                self._examine(recipes, batch, result, makers, limits)
             if self._enough(limits) or self._elapsed() >= limits.seconds:
                 break
         total.seconds = round(self._elapsed(), 4)
@@ -150,19 +153,26 @@ class KernelCampaign(Campaign):
     def _enough(self, limits: Limits) -> bool:
         return self._red() >= limits.failures
 
-    def _examine(self, recipes: list[Recipe], batch: list[Parcel], result: Result, limits: Limits) -> None:
+    def _examine(
+        self, recipes: list[Recipe], batch: list[Parcel], result: Result, makers: Makers, limits: Limits
+    ) -> None:
         if result.outcome != "wrong" or not result.lines:  # nothing tells which kernel it was
             return self._pursue([recipe.routines() for recipe in recipes], result, limits)
         found = iter(result.lines[0].rpartition("=")[2].split("+"))
-        for recipe, parcel in zip(recipes, batch, strict=True):
-            pairs = enumerate(zip(parcel["digests"], found, strict=False))
-            wrong = [(at, got) for at, (want, got) in pairs if got != want]
-            routines = recipe.routines() if wrong else ()
-            for at, got in wrong:
+        wrong = [
+            (recipe, at, got)
+            for recipe, parcel in zip(recipes, batch, strict=True)
+            for at, (want, got) in enumerate(zip(parcel["digests"], found, strict=False))
+            if got != want
+        ]
+        # A few at a time: a driver that gets everything wrong is stopped by the limits after the first.
+        for start in range(0, len(wrong), makers.jobs):
+            some = wrong[start : start + makers.jobs]
+            for (recipe, at, _), chains in zip(some, makers.pool.starmap(Recipe.defects, some, 1), strict=True):
                 if self._enough(limits) or (self._red() and self._elapsed() >= limits.seconds):
                     return None
-                if not self._excused(known(routines[at], got)):
-                    summary = f"routine {at} of kernel {recipe.number} gave wrong values"
+                if not self._excused(chains):
+                    routines, summary = recipe.routines(), f"routine {at} of kernel {recipe.number} gave wrong values"
                     first = Result(result.key, "wrong", self._seed, summary, calls=result.calls)
                     self._pursue([routines[at : at + 1], routines], first, limits)
         return None

@@ -87,6 +87,8 @@ def _guarded_set(step: Do, writers: Writers) -> Iterator[Body]:
         last += [Do(FORMS[name], (out,), (out,), otherwise) for name in names]
     if step.guard and last:
         yield step, *last
+    if step.guard and kind.name == "f16":  # the old value may have been widened with zeros
+        yield step, Do(FORMS["cvt.rn.f16.u16"], (out,), (out,), otherwise)
 
 
 def _converted(step: Do, writers: Writers) -> Iterator[Body]:

@@ -70,7 +70,7 @@ def test_a_failure_is_shrunk_replayed_and_kept_as_a_regression_case(project):
     project.write("mine/kept.ptx", file.read_text())
     project.write("mine/other.ptx", ".version 8.0")
     kept = project.run("mine", "--level=smoke")
-    assert kept.outcomes == {"mine/kept": "pass"} and "other.ptx: `gpuvet fuzz --kernels` did not save it" in kept.text
+    assert kept.outcomes == {"mine/kept": "pass"} and "other.ptx: its first line is not" in kept.text
     assert project.run("mine", f"--inject={BACKWARDS}").outcomes == {"mine/kept": "wrong"}
 
 
@@ -80,6 +80,13 @@ def test_it_goes_on_and_groups_failures_with_their_like(project):
     seen = [result.metrics["seen"].value for result in done.run.results() if result.failed]
     assert len(seen) == len(list(done.folder.glob("failure-*.ptx"))) and max(seen) > 1
     assert "wrong with mov\n" in done.text
+
+
+@pytest.mark.parametrize(("found", "defects"), [(0x4000, {"guarded_set"}), (0x7C00, {"guarded_set"}), (0x3C00, set())])
+def test_a_guarded_set_may_widen_the_old_value_either_way(found, defects):
+    values = {name: np.full(64, bits, np.uint64) for name, bits in {"p0": 0, "r0": 1, "h0": 0xFFFE}.items()}
+    routine = Routine((Do(FORMS["set.le.f16.s32"], ("h0",), ("r0", "r0"), "p0"),), ("h0",), values)
+    assert known(routine, digest(np.full(64, found, np.uint64))) == defects
 
 
 def test_a_known_defect_is_recognised_by_its_very_values():
