@@ -103,6 +103,7 @@ def _download(operation: str, source: str, destination: str) -> str | None:
 DERIVED: dict[str, Callable[..., str | None]] = {
     "direction": direction,
     "download": _download,
+    "work": lambda operation: next((word for word in ("Memcpy", "Memset") if word in operation), operation),
     "call": lambda operation, route: operation if route == "called" else None,
 }
 
@@ -113,6 +114,8 @@ COMBINATIONS = [
     "call source destination",
     "destination route wait",
     "operation route direction",
+    "work route destination",
+    "work route source",
     "operation wait",
     "call stream",
     "source wait",

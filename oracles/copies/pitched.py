@@ -25,7 +25,7 @@ def _volume(shape: tuple[int, int, int], spare: list[int], solid: bool, step: in
 
 
 @plans.once
-def boxes(data: Data, call: str, source: str, target: str, shapes: str) -> Copies:
+def boxes(data: Data, call: str, source: str, target: str, shapes: str, inner: bool = False) -> Copies:
     """Each shape with seeded offsets and padding; small ones also with no padding on one side, the other or both."""
     solid = "3D" in call
     # Within the device cuMemcpy2D may refuse a pitch unlike those of cuMemAllocPitch.
@@ -42,7 +42,13 @@ def boxes(data: Data, call: str, source: str, target: str, shapes: str) -> Copie
         ]
         for side in (0, 1)
     )
-    return plans.plan_copies(data, list(map(Copy, plans.lay_out(targets), sources)))
+    return plans.plan_copies(
+        data, list(map(Copy, plans.lay_out(targets), plans.lay_out(sources) if inner else sources))
+    )
+
+
+def unified_within(data: Data, call: str, source: str, target: str) -> Iterator[Expected]:
+    return plans.outcome(boxes(data, call, source, target, "small", inner=True), "both")
 
 
 def copies(

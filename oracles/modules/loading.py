@@ -20,6 +20,7 @@ FIRST_VALUES: dict[str, Array] = {
     "bank": np.zeros(BANK, np.uint32),
 }
 BANK_ROUNDS = 4
+RELOADS = 60
 
 
 def stamps(data: Data, n: int) -> list[int]:
@@ -61,6 +62,12 @@ def side_by_side(data: Data, modules: int) -> Iterator[Expected]:
 
 def reloaded(data: Data, times: int) -> Iterator[Expected]:
     yield Expected("first_ticks", np.concatenate([_ticked(key) for key in stamps(data, times)]))
+
+
+def recycled(data: Data) -> Iterator[Expected]:
+    yield from loaded(data, "cuModuleLoadData", "code")
+    yield Expected("first_ticks", np.resize(_ticked(STAMP), RELOADS))
+    yield Expected("read_bank", np.zeros(RELOADS, np.uint32))
 
 
 def unload_leak(data: Data, by: str) -> Iterator[Expected]:

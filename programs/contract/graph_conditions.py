@@ -41,14 +41,14 @@ def run(gpu: Gpu, data: Data, node: str, value_from: str, body: str) -> Iterator
     x, lane, graph = pinned_copy(gpu, data.bits("x", N)), Lane(gpu), nodes.new_graph(gpu)
     value, rounds, cu = gpu.pinned(1), gpu.pinned(1), nodes.newest(gpu).cu
     default = (oracle.DEFAULT, _ASSIGN_DEFAULT) if value_from == "default" else (0, 0)
-    handle = cu.cuGraphConditionalHandleCreate(graph, gpu.context, *default)
+    handle = int(cu.cuGraphConditionalHandleCreate(graph, gpu.context, *default))
     before = [step_node(gpu, x, 1, N, delay(gpu, 3))]
     if value_from == "kernel":
         before.append(nodes.kernel_node(gpu, gpu.kernels.decide, ONE, ONE, handle, value))
     made, bodies = _add_conditional(gpu, graph, node, handle, nodes.add_chain(gpu, graph, before)[-1:])
     add(gpu, graph, step_node(gpu, x, 2, N), [made])
     if body == "nested":
-        always = cu.cuGraphConditionalHandleCreate(bodies[0], gpu.context, 1, _ASSIGN_DEFAULT)
+        always = int(cu.cuGraphConditionalHandleCreate(bodies[0], gpu.context, 1, _ASSIGN_DEFAULT))
         bodies = _add_conditional(gpu, bodies[0], "if", always, [])[1]
     for index, inner in enumerate(bodies):
         if body == "captured":

@@ -73,6 +73,13 @@ def unified(gpu: Gpu, data: Data, call: str, source: str, target: str) -> Iterat
     return check_copies(gpu, plan, call, source, target, "both", unified=True)
 
 
+@program(oracle=oracle.unified_within, cases=_cases(CALLS, [UP, PINNED_DOWN]), needs=kinds.needs("unified_addressing"))
+def unified_within(gpu: Gpu, data: Data, call: str, source: str, target: str) -> Iterator[Any]:
+    """A unified address may lie anywhere in its allocation, on either side."""
+    plan = oracle.boxes(data, call, source, target, "small", inner=True)
+    return check_copies(gpu, plan, call, source, target, "both", unified=True)
+
+
 @program(
     oracle=oracle.fills,
     cases={"bits": [8, 16, 32], "shapes": ["small", "large"]},

@@ -10,7 +10,7 @@ from cuda.bindings import driver
 
 from gpuvet import Data, Gpu, Wrong, program
 from gpuvet.oracles.modules import loading as oracle
-from gpuvet.oracles.modules.loading import BANK, BANK_ROUNDS, LARGE, ODD, STAMP, N
+from gpuvet.oracles.modules.loading import BANK, BANK_ROUNDS, LARGE, ODD, RELOADS, STAMP, N
 from gpuvet.programs.support import images
 from gpuvet.programs.support.leaks import leak
 from gpuvet.programs.support.pages import host_array
@@ -138,6 +138,24 @@ def reloaded(gpu: Gpu, data: Data, times: int) -> Iterator[Any]:
         gpu.sync()
         gpu.cu.cuModuleUnload(module)
     yield gpu.download(out)
+
+
+@program(oracle=oracle.recycled)
+def recycled(gpu: Gpu, data: Data) -> Iterator[Any]:
+    """A kernel may get the handle of an unloaded one that had other parameters."""
+    x, mixed, ticks, read = gpu.upload(data.bits("x", N)), gpu.alloc(N), gpu.alloc(RELOADS), gpu.alloc(RELOADS)
+    loaded = []
+    for index in range(RELOADS):
+        loaded.append(module := gpu.cu.cuModuleLoadData(gpu.image.code))
+        arguments = {"tick": (ticks[index:],), "read_bank": (read[index:], 1), "step_globals": (index,)}
+        for name in sorted(arguments, reverse=bool(index % 2)):
+            _kernel(gpu, module, name).grid(1, 1)(*arguments[name])
+        _kernel(gpu, module, "mixture").cover(N)(mixed, x)
+        gpu.sync()
+        # One, two and three at a time, so that a driver's free handles change their order.
+        while loaded and index % 6 in (0, 2, 5):
+            gpu.cu.cuModuleUnload(loaded.pop(0))
+    yield from map(gpu.download, (mixed, ticks, read))
 
 
 @program(oracle=oracle.unload_leak, cases={"by": ["cuModuleUnload"]}, covers=["cuModuleUnload"])
