@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from cuda.bindings import driver
+
 from . import (  # noqa: F401  (importing an area registers its faults)
     blind_first,
     blind_second,
@@ -38,7 +40,8 @@ def named(name: str) -> Fault | None:
 def inject(name: str, backend: Any, fired: Callable[[], None]) -> Seam:
     """One fault, to wrap functions in. `fired` is called when the fault first changes a call of a case."""
     if name == SURVEY:
-        return Seam(backend, FAULTS.values(), None)
+        # A fault that needs libcuda may ask it what the software device cannot answer.
+        return Seam(backend, [one for one in FAULTS.values() if backend is driver or "libcuda" not in one.needs], None)
     if name == BY_CASE:
         return Seam(backend, [], fired)
     fault = named(name)
