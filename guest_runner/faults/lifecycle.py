@@ -86,6 +86,7 @@ def teardown_stalls(call: Call, device: Any) -> Reply | None:
 
 @fault(
     "cuCtxPopCurrent cuCtxPushCurrent cuCtxSetCurrent cuCtxGetCurrent cuCtxGetDevice cuCtxSynchronize cuMemAlloc",
+    needs="libcuda",
     history=True,
 )
 def pop_clears_other_threads(call: Call, *args: Any) -> Reply | None:
