@@ -6,9 +6,15 @@ import re
 _ESCAPES = re.compile(
     rb"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]+[0-~]|[\x00-\x08\x0e-\x1f]"
 )
+_CONTROLS = bytes([*range(0x09), *range(0x0E, 0x20)])  # each of those starts with one
 _NOT_ZERO = re.compile(rb"(?<![\w-])bad=(?!0+(?:\.0*)?(?![\w.]))")
 _MAX_LINE = 1 << 16
 _SHOWN = 200
+
+
+def _plain(text: bytes) -> bytes:
+    """The pattern is slow, so a flood of ordinary text is spared it."""
+    return text if len(text.translate(None, _CONTROLS)) == len(text) else _ESCAPES.sub(b"", text)
 
 
 class BadCounts:
@@ -23,12 +29,11 @@ class BadCounts:
             # Its end may cut a count in two, so that waits for more. The rest of a RESULT line is still one.
             line = self._partial
             self._search(line, spared=_SHOWN)
-            self._partial = (b"RESULT " if b"RESULT" in _ESCAPES.sub(b"", line) else b"") + line[-_MAX_LINE // 8 :]
+            self._partial = (b"RESULT " if b"RESULT" in _plain(line) else b"") + line[-_MAX_LINE // 8 :]
 
     def _search(self, text: bytes, spared: int = 0) -> None:
-        if self.found or not (b"bad=" in text or b"\x1b" in text):
+        if self.found or b"bad=" not in (text := _plain(text)):
             return
-        text = _ESCAPES.sub(b"", text)
         for line in text.split(b"\n") if _NOT_ZERO.search(text) else ():
             _, marked, rest = line.partition(b"RESULT")
             if (count := _NOT_ZERO.search(rest)) and count.end() <= len(rest) - spared:

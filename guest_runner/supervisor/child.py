@@ -10,6 +10,7 @@ from . import ring, wire
 from .bad_counts import BadCounts
 
 _WANTED = re.compile(f"(?m)RESULT|METRIC|^VALUES \\S+$|{wire.EVENT}|{wire.TRACED}|{wire.AWAITED}".encode())
+_HINTS = (b"RESULT", b"METRIC", b"VALUES ", b"GPUVET")  # a wanted line has one, and these are quick to look for
 _TRACE = (wire.TRACED.encode(), wire.AWAITED.encode())  # the host keeps none of these in memory, and paces them
 _MAX_LINE = 1 << 20
 _MAX_FORWARDED = 2 << 20  # of RESULT, METRIC and event lines in one case
@@ -117,7 +118,7 @@ class Child:
         whole += newline
         if len(self._partial) > _MAX_LINE:
             whole, self._partial = whole + self._partial, b""
-        if self._forwarded > _MAX_FORWARDED or not _WANTED.search(whole):
+        if self._forwarded > _MAX_FORWARDED or not any(hint in whole for hint in _HINTS):
             self._output.add(whole)
             return
         for line in whole.splitlines(keepends=True):

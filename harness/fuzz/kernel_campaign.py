@@ -35,7 +35,7 @@ PLAN = ("short", "short", "medium", "short", "long")
 _EACH_KERNEL = 200  # instructions. The time that a compiler takes grows faster than a kernel does
 _EACH_JOB = 6  # kernels in a batch
 _REQUEST_BYTES = MAX_FRAME * 5 // 8  # about. The rest is for what else a request holds
-_LOADED = 8  # one kernel in so many. The rest are linked first, since loads compile one at a time and links do not
+_LOADED = 32  # one kernel in so many. The rest are linked first, since loads compile one at a time and links do not
 _SHOWN_LINES = 40
 
 Parcel = dict[str, Any]

@@ -65,7 +65,7 @@ def xid(gpu, data):
 @case
 def noise(gpu, data):
     for fd in (1, 2):
-        os.write(fd, bytes(range(256)) * 20 + b"\x1b[2J]]></failure>\nRESULT ramp bad=1\n\xed\xa0\x80")
+        os.write(fd, bytes(range(256)) * 20 + b"\x1b[2J]]></failure>\nRESULT ramp bad=0\n\xed\xa0\x80")
     yield work(gpu)
 
 
