@@ -1,15 +1,13 @@
 import subprocess
 
-import pytest
-
+from conftest import need
 from gpuvet.programs.support import fat_binaries
 from gpuvet.toolchain.nvrtc import nvrtc
 
 
 def test_a_fat_binary_is_byte_for_byte_what_nvidias_tool_makes(tmp_path):
-    tool = nvrtc().library.parents[1] / "bin/fatbinary"
-    if not tool.exists():
-        pytest.skip("nvcc is not installed beside NVRTC")
+    beside = nvrtc().library.parents[1] / "bin/fatbinary"
+    tool = beside if beside.exists() else need("fatbinary", "pip install 'cuda-toolkit[nvcc]'")
     cubin, made = tmp_path / "kernels.cubin", tmp_path / "kernels.fatbin"
     cubin.write_bytes((nvrtc().start(None, "sm_90").result() / "cubin").read_bytes())
     image = f"--image3=kind=elf,sm=90,file={cubin}"
