@@ -1,5 +1,8 @@
 """The ways a case ends early. Any other exception is a bug in the program, and reads `broken`."""
 
+from collections.abc import Callable
+from typing import Any
+
 
 class Skip(Exception):
     """The case cannot run here; the message says what is missing."""
@@ -21,6 +24,8 @@ class Wrong(Exception):
     """The driver returned success and broke a promise."""
 
     details: tuple[str, ...] | None = None  # to show below the message, in place of where it was raised
+    # For `gpuvet diagnose`: does the least that shows it again, and gives an Expected with the bytes that came back.
+    witness: Callable[[], tuple[Any, Any] | None] | None = None
 
 
 class CallFailed(Exception):

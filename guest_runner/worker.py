@@ -141,6 +141,7 @@ class Worker:
         canary: bool,
         fault: str | None = None,
         barred: dict[str, str] | None = None,
+        record: dict[str, Any] | None = None,
     ) -> dict[str, Any] | None:
         """None if the case passed."""
         self._driver.restart()
@@ -159,6 +160,11 @@ class Worker:
 
             self._seam.replant(named(fault))
             self._unfinished = functools.partial(gpu._close, spec.context)
+        if record:
+            from gpuvet.guest_runner.record.recorder import Recorder
+
+            recorder = Recorder(self._device, gpu.image, self._write_trace, **record)
+            self._driver.record = recorder.call
         if spec.context:
             self._device.enter()
             if canary and "launch" in spec.after:
@@ -171,6 +177,8 @@ class Worker:
                     break
                 line, mismatch = expected.observe(value)
                 self._say(line)
+                if record:
+                    recorder.check(expected, value, None if known_defects.showing(case, line) else mismatch)
                 if mismatch and known_defects.showing(case, line):  # going on, so that it hides no later check
                     spare = Gpu(self._device, gpu.image, self._say, None, False)
                     self._symptom = self._symptom or (dataclasses.asdict(mismatch), spare)
@@ -181,6 +189,10 @@ class Worker:
                     return {"outcome": "wrong", **dataclasses.asdict(mismatch), **blamed}
             if next(values, _NOTHING) is not _NOTHING:
                 self._say("RESULT unexpected bad=1")
+        except Wrong as error:
+            if record:
+                recorder.witness(error)
+            raise
         except (Skip, PrintedElsewhere):
             gpu._close(spec.context)
             raise

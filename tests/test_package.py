@@ -26,9 +26,10 @@ ROOMS = {
     "suite": {"toolchain"},
     "run": {"suite", "targets", "toolchain"},
     "selftest": {"run", "reports", "suite", "targets", "toolchain"},
-    "fuzz": {"run", "reports", "suite", "toolchain"},
+    "diagnose": {"run", "reports", "suite", "targets", "toolchain"},
+    "fuzz": {"diagnose", "run", "reports", "suite", "toolchain"},
     "plugin": {"run", "reports", "suite"},
-    "commands": {"fuzz", "selftest", "run", "reports", "suite", "toolchain"},
+    "commands": {"diagnose", "fuzz", "selftest", "run", "reports", "suite", "toolchain"},
 }
 LIBRARIES = {"programs": {"numpy", "cuda"}, "guest_runner": {"numpy", "cuda"}, "oracles": {"numpy"}}
 

@@ -22,7 +22,7 @@ _UNREADABLE = (TypeError, ValueError, AttributeError, IndexError, struct.error) 
 class Describer:
     def __init__(self, title: str, abi: Abi | None, readers: Readers, route: str = "") -> None:
         """`abi` is None for a function that the table lacks, whose arguments go by position."""
-        self.title = title
+        self.title, self.abi = title, abi
         self._readers, self._names = readers, readers.names
         self._ending = f") via {route}" if route else ")"
         self._inputs, self._outputs = (abi.inputs, abi.outputs) if abi else ([], [])

@@ -35,6 +35,7 @@ class Driver:
     version: int = 0  # as the probe found it
     trace: Trace | None = None
     inject: Callable[[str, table.Abi | None, Function], Function] | None = None  # puts faults in a function
+    record: Callable[["Entry", Args, str], Args] | None = None  # makes each call, for `gpuvet diagnose`
     readers: Readers = field(default_factory=lambda: Readers(Names()))
     barred: dict[str, str] = field(default_factory=dict)  # the functions that this case may not call, and why
 
@@ -50,7 +51,7 @@ class Entry:
     def __init__(self, shared: Driver, name: str, route: str, function: Function, describer: Describer) -> None:
         """`name` is the function's in cuda.h."""
         self.describer = describer
-        self._driver, self._name, self._route, self._function = shared, name, route, function
+        self._driver, self.name, self.route, self.function = shared, name, route, function
 
     def checked(self, *args: Any, margin: int = 0) -> Any:
         """The call's output: None, a value, or a tuple of them. `margin` is the guard before memory that it makes."""
@@ -80,19 +81,20 @@ class Entry:
     def enter(self, args: Args, text: str, allowed: int | None = 0, margin: int = 0) -> Args:
         """Makes the call, recorded as `text`. Gives (status, *outputs); the status must be 0 or `allowed`, if given."""
         ring, trace, describer = self._driver.ring, self._driver.trace, self.describer
-        if self._name not in ring.used:
-            if self._name in self._driver.barred:
-                raise Blocked(self._name, self._driver.barred[self._name])
-            ring.use(self._name)
+        if self.name not in ring.used:
+            if self.name in self._driver.barred:
+                raise Blocked(self.name, self._driver.barred[self.name])
+            ring.use(self.name)
         slot = ring.begin(text)
         if trace:
-            called = {"function": self._name, "symbol": describer.title, "route": self._route}
+            called = {"function": self.name, "symbol": describer.title, "route": self.route}
             number = trace.called(**called, **{"in": describer.inputs(args)})
         try:
-            reply = self._function(*args)
+            record = self._driver.record
+            reply = record(self, args, text) if record else self.function(*args)
         except BaseException as error:
             ring.end(slot, RAISED)
-            reply = (_status_in(error, self._name, text),)
+            reply = (_status_in(error, self.name, text),)
         status = int(reply[0])
         results: Args = ()
         if describer.has_results and not status:

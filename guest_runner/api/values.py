@@ -95,7 +95,7 @@ class Signature:
     """Reads what a launch gives one kernel."""
 
     def __init__(self, parameters: Sequence[KernelParameter], names: Names) -> None:
-        self._parameters = parameters
+        self.parameters = parameters
         self._pointers = struct.Struct(f"{len(parameters)}Q").unpack_from
         self._readers = [_parameter_reader(parameter, names) for parameter in parameters]
         self._template = "".join(f", {parameter.name}=%s" for parameter in parameters)
@@ -104,7 +104,7 @@ class Signature:
         return self._template % values if (values := self._values(pointers, extra)) else ""
 
     def members(self, pointers: int, extra: int) -> Members:
-        return Members(zip([p.name for p in self._parameters], self._values(pointers, extra), strict=False))
+        return Members(zip([p.name for p in self.parameters], self._values(pointers, extra), strict=False))
 
     def _values(self, pointers: int, extra: int) -> tuple[Any, ...]:
         """Empty if the launch does not give them all."""
@@ -119,7 +119,7 @@ class Signature:
         while extra and _word_at(extra) in (_EXTRA_BUFFER, _EXTRA_SIZE):
             options[_word_at(extra)], extra = _word_at(extra + 8), extra + 16
         places, end = [], 0
-        for parameter in self._parameters:
+        for parameter in self.parameters:
             places.append(options.get(_EXTRA_BUFFER, 0) + (start := end + -end % parameter.alignment))
             end = start + parameter.size
         whole = options.get(_EXTRA_BUFFER) and options.get(_EXTRA_SIZE) and end <= _word_at(options[_EXTRA_SIZE])

@@ -23,14 +23,14 @@ class GpuWaits:
         """Called before every call that the fault wraps, and every call that is watched."""
         if name in WAITS and fault == f"{name}:nothing" and not self._waiting:
             return True  # a wait that is dropped needs no release
-        if name in WATCHED and _waits(name, args):
+        if name in WATCHED and waits(name, args):
             if self.fired:
                 raise Skip(f"{fault} has fired, so {name} might leave the GPU waiting for ever")
             self._waiting = True
         return not self._waiting
 
 
-def _waits(name: str, args: tuple[Any, ...]) -> bool:
+def waits(name: str, args: tuple[Any, ...]) -> bool:
     if name in WAITS:
         return True
     if name == "cuStreamBatchMemOp":

@@ -71,6 +71,7 @@ class Seam:
                 self.ledger.note(name, args, reply)
             return reply
 
+        vars(wrapped)["null"] = getattr(real, "null", ())
         return wrapped
 
     def _concerned(self, name: str) -> list[_Planted]:

@@ -249,6 +249,19 @@ def fuzz(
 
 
 @app.command()
+def diagnose(
+    run_folder: Annotated[Path, typer.Argument(metavar="RUN")],
+    causes: Annotated[list[int] | None, typer.Option("--cause", min=1, help="Only this one; may repeat.")] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="For each cause, after which nothing new is begun.")] = 60,
+    config_file: ConfigFile = None,
+) -> None:
+    """Go back to the target: narrow each cause to a call, and write RUN/cause-N.c if that fails by itself."""
+    from gpuvet.commands.diagnose import run
+
+    raise typer.Exit(run(run_folder, causes or [], seconds, config_file, say))
+
+
+@app.command()
 def doctor(targets: Targets = None, config_file: ConfigFile = None, scale: Scale = 1) -> None:
     """Say what is missing on the host and on each target. Default: local."""
     from gpuvet import config

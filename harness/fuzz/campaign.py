@@ -68,14 +68,13 @@ class Campaign:
 
     def replay(self, path: Path, steps: Steps, name: str) -> None:
         key = self._begin(name)
-        source = self._folder / path.with_suffix(".c").name
-        write_text(source, export.source(steps, [f"From {path.name}."]))
         result = self._runner.run(sequences.case(key.case, steps), self._seed)
         result.reproduce = self._command(f"--replay={path}") if result.failed else ""
         self._finish(result)
         if result.failed:
             self._say(text.evidence(result))
-        self._say(f"as C: {source}")
+        source = self._folder / path.with_suffix(".c").name
+        self._say(export.offer(self._runner, steps, result, [f"From {path.name}."], source))
 
     def _sequence(self, index: int) -> Steps:
         return generate(Data(self._seed, "fuzz").key(str(index)), self._features, PLAN[index % len(PLAN)])
@@ -136,22 +135,26 @@ class Campaign:
         triage = Triage(self._runner, history, self._sequence(self._index - 1), result, limits.shrink_seconds)
         write_text(path, saved.text(triage.best.steps, [text.headline(result)]))  # in case the host dies too
         self._say(f"shrinking, for up to {limits.shrink_seconds:g} s")
+        finished = False
         try:
             triage.run()
+            finished = True
         finally:
-            self._report(result, triage.best, path)
+            self._report(result, triage.best, path, finished)
 
-    def _report(self, result: Result, finding: Finding, path: Path) -> None:
+    def _report(self, result: Result, finding: Finding, path: Path, finished: bool) -> None:
         steps, calls = finding.steps, count_calls(finding.steps)
         rate = f"failed in {finding.failures} of {finding.replays} replays" if finding.replays else "was not replayed"
         rounds = f", with a loop of {loop(steps)[2]:,} rounds" if loop(steps)[2] > 1 else ""
         about = [text.headline(finding.result), f"{calls:,} driver calls{rounds}; it {rate}"]
         origin = [f"found on {self._runner.facts.gpu} with seed {self._seed}", *text.labels(self._writer.run)]
         write_text(path, saved.text(steps, about + origin))
-        write_text(path.with_suffix(".c"), export.source(steps, about + origin))
+        as_c = "not written as C: shrinking was stopped"
+        if finished:
+            as_c = export.offer(self._runner, steps, finding.result, about + origin, path.with_suffix(".c"))
         listing = [f"  {saved.line(step)}" for step in steps] if len(steps) <= _SHOWN_STEPS else []
         shown = finding.result
-        shown.details = [*shown.details, about[1], *listing, f"saved as {path}, and as C in {path.with_suffix('.c')}"]
+        shown.details = [*shown.details, about[1], *listing, f"saved as {path}; {as_c}"]
         if shown is not result:
             shown.details.append(f"first seen as {text.headline(result)}")
             shown.logs = result.logs | shown.logs

@@ -1,195 +1,168 @@
-"""A sequence as one C file that needs only cuda.h and libcuda."""
+"""A sequence as a script for the C emitter, and trying that file on the target."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-import jinja2
-
+from gpuvet.diagnose import emit, script, trial
+from gpuvet.diagnose.reproduce import plain_ptx
+from gpuvet.diagnose.script import call
+from gpuvet.files import write_text
 from gpuvet.oracles.fuzz.model import Model
-from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, Form, Step, grid, loop, sides, unrolled
+from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, TABLE, Form, Step, grid, sides, unrolled
+from gpuvet.result import Result
+from gpuvet.run.runner import Runner
 from gpuvet.suite.sequences import KERNELS
 from gpuvet.toolchain.nvrtc import nvrtc
 
-_TYPES = {"b": "CUdeviceptr", "s": "CUstream", "e": "CUevent", "g": "CUgraph", "x": "CUgraphExec"}
 _MODES = ("GLOBAL", "THREAD_LOCAL", "RELAXED")
+_MOST_STEPS = 50_000  # that are tried as C, with a loop counted once
+_ABOUT_KERNELS = (
+    "Kernels take (dst, src, size, key), and have one thread for each byte i:",
+    "    paint: dst[i] = pattern(key + i)",
+    "    stage: the same, by way of the end of its dynamic shared memory",
+    "    spell: dst[i] = table[3999 - i % 4000], from a table that it takes by value",
+    "    stir:  dst[i] = 5 * dst[i] + pattern(key + i)",
+    "    mix:   dst[i] = 5 * dst[i] + pattern(key + i) + src[i]",
+    "gpuvet_stall keeps a stream busy. It must outlast the next few calls, so that lost ordering shows every time.",
+)
 
 
-def source(steps: Sequence[Step], comments: Sequence[str]) -> str:
+def offer(runner: Runner, steps: Sequence[Step], result: Result, comments: Sequence[str], path: Path) -> str:
+    """Writes the file, unless the sequence failed and the file, when tried, does not fail as it did. Says which."""
+    if len(steps) > _MOST_STEPS:
+        return "not written as C: it is too long"
+    code, tried = source(steps, comments, load=result.failed and not result.failed_step), ""
+    try:
+        if result.failed:
+            if not (found := trial.run(runner, code, KERNELS)).fails_like(result):
+                return f"not written as C, which did not fail by itself ({found.said or 'it passed'})"
+            tried = ", which failed by itself on the target"
+    except trial.Untried as why:
+        tried = f", not tried: {why}"
+    write_text(path, code.text)
+    return f"as C in {path}{tried}"
+
+
+def source(steps: Sequence[Step], comments: Sequence[str], load: bool = False) -> emit.Source:
+    """The kernels are loaded only if it launches one, or if it is to `load` them."""
     names = [step.call for step in steps]
     kernels = sorted({name for name in names if CALLS[name].kind == "launch"}) + ["gpuvet_stall"] * ("stall" in names)
-    template = Path(__file__).with_name("reproducer.c.j2").read_text()
-    return jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
-        # A backslash, or ??/, would join the next line to the comment.
-        comments=[re.sub(r"[^ -~]|[\\?]", " ", comment) for comment in comments],
-        names=set(names),
-        kernels=kernels,
-        threads=any(step.thread for step in steps),
-        shared=SHARED,
-        stall=20_000_000 if "repeat" not in names and names.count("stall") < 100 else 2_000_000,
-        body=_Body(steps).lines(),
-        ptx=_ptx() if kernels else [],
-    )
+    made = [call("cuInit", 0), call("cuDeviceGet", "DEVICE", made="device")]
+    made += [call("cuDevicePrimaryCtxRetain", "device", made="context"), call("cuCtxSetCurrent", "context")]
+    if kernels or load:
+        made.append(call("cuModuleLoadData", {"hex": _ptx().hex()}, made="module"))
+    made += [call("cuModuleGetFunction", "module", {"hex": name.encode().hex()}, made=name) for name in kernels]
+    if "stage" in names:
+        made.append(call("cuFuncSetAttribute", "stage", "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES", SHARED))
+    made += _Translator().all(unrolled(steps))
+    made += [call("cuCtxSynchronize"), call("cuDevicePrimaryCtxRelease", "device")]
+    stall = 20_000_000 if "repeat" not in names and names.count("stall") < 100 else 2_000_000
+    about = [*comments, "It is a correct, race-free program.", *(_ABOUT_KERNELS if kernels else ())]
+    return emit.source(made, about, defines={"STALL_NANOSECONDS": stall} if "stall" in names else {})
 
 
-def _ptx() -> list[str]:
+def _ptx() -> bytes:
     """For the oldest GPU that NVRTC knows. It is plain enough to go by a version that every CUDA 12 driver reads."""
     folder = nvrtc().start(KERNELS, f"compute_{min(nvrtc().architectures)}").result()
-    text = re.sub(r"\.version \S+", ".version 8.0", (folder / "ptx").read_text().rstrip("\0"))
-    lines = (" ".join(line.partition("//")[0].split()) for line in text.splitlines())
-    return [line.replace('"', r"\"") for line in lines if line]
+    return re.sub(rb"\.version \S+", b".version 8.0", plain_ptx((folder / "ptx").read_bytes()))
 
 
-def _at(buffer: int, offset: int) -> str:
-    return f"b{buffer} + {offset}" if offset else f"b{buffer}"
+def _at(buffer: int, offset: int = 0) -> str:
+    return f"b{buffer}+{offset}" if offset else f"b{buffer}"
 
 
-def _stream(step: Step) -> str:
-    return f"s{step.stream}" if step.stream else "0"
+def _stream(step: Step) -> str | int:
+    return f"s{step.stream}" if step.stream else 0
 
 
-class _Body:
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps = steps
+def _cu(step: Step, *args: Any, **fields: Any) -> script.Step:
+    """The call, with its stream last if it takes one."""
+    return call(step.call, *args, *[_stream(step)] * ("stream" in CALLS[step.call].fields), **fields)
+
+
+class _Translator:
+    def __init__(self) -> None:
         self._model = Model()
-        self._expected: list[bytes] = []
-        self._variables: dict[str, str] = {}
         self._made: dict[int, Step] = {}
 
-    def lines(self) -> list[str]:
-        steps, (start, stop, rounds) = self._steps, loop(self._steps)
-        lines = self._statements(steps[:start])
-        body = self._statements(steps[start:stop])
-        if self._rounds_are_alike(steps[start:stop], rounds):
-            indented = [f"    {line}" for line in body]
-            lines += [f"for (int round = 0; round < {rounds}; round++) {{", *indented, "}"] if body else []
-        else:
-            self._model = Model()
-            lines = self._statements(unrolled(steps[:stop]))
-        lines += self._statements(steps[stop:])
-        return [f"{kind} {name};" for name, kind in self._variables.items()] + lines
-
-    def _rounds_are_alike(self, body: Sequence[Step], rounds: int) -> bool:
-        """Takes the model through the other rounds. Does each check expect what it did in the first?"""
-        checks, first = sum(step.call == "check" for step in body), len(self._expected)
-        for step in list(body) * (rounds - 1):
-            self._apply(step)
-        return self._expected[first:] == self._expected[first - checks : first] * (rounds - 1)
-
-    def _apply(self, step: Step) -> None:
-        self._model.apply(step)
-        if step.call == "check":
-            self._expected.append(self._model.src(step).tobytes())
-
-    def _statements(self, steps: Sequence[Step]) -> list[str]:
-        lines = []
+    def all(self, steps: Sequence[Step]) -> Iterator[script.Step]:
         for step in steps:
-            self._apply(step)
-            if (call := CALLS[step.call]).kind != "repeat":
-                lines += getattr(self, "_" + call.kind)(step, call).split("\n")
-        return lines
+            self._model.apply(step)
+            if (form := CALLS[step.call]).kind != "repeat":
+                yield getattr(self, "_" + form.kind, self._on_handle)(step, form)
 
-    def _new(self, letter: str, number: int) -> str:
-        self._variables[f"{letter}{number}"] = _TYPES[letter]
-        return f"&{letter}{number}"
-
-    def _cu(self, step: Step, *args: object) -> str:
-        """The call, with its stream last if it takes one."""
-        stream = [_stream(step)] * ("stream" in CALLS[step.call].fields)
-        return f"CU({step.call}({', '.join(map(str, [*args, *stream]))}));"
-
-    def _allocate(self, step: Step, call: Form) -> str:
-        new, self._made[step.dst] = self._new("b", step.dst), step
+    def _allocate(self, step: Step, form: Form) -> script.Step:
+        self._made[step.dst] = step
         if step.call == "malloc":
-            return f"b{step.dst} = new_pages({step.size});"
-        if step.call == "cuMemAllocPitch":
-            return self._cu(step, new, "&(size_t){0}", step.size, step.rows, 4)
-        flags = [step.value] if call.flags else []
-        if call.memory == "pinned":
-            self._variables["host"] = "void *"
-            return f"{self._cu(step, '&host', step.size, *flags)}\n{new[1:]} = (size_t)host;"
-        return self._cu(step, new, step.size, *flags)
+            return script.Step("pages", {"size": step.size, "offset": 0}, {"pages": _at(step.dst)})
+        more = (step.rows, 4) if step.call == "cuMemAllocPitch" else [step.value] if form.flags else []
+        return _cu(step, step.size, *more, made=_at(step.dst))
 
-    def _lock(self, step: Step, call: Form) -> str:
-        more = (self._made[step.dst].size, 0) if call.memory == "registered" else ()
-        return self._cu(step, f"HOST(b{step.dst})", *more)
+    def _lock(self, step: Step, form: Form) -> script.Step:
+        return _cu(step, _at(step.dst), *((self._made[step.dst].size, 0) if form.memory == "registered" else ()))
 
-    def _free(self, step: Step, call: Form) -> str:
+    def _free(self, step: Step, form: Form) -> script.Step:
         if step.call == "free":
-            return f"munmap(HOST(b{step.dst}), {self._made[step.dst].size});"
-        return self._cu(step, f"HOST(b{step.dst})" if call.dst <= HOST else f"b{step.dst}")
+            return script.Step("drop", {"at": _at(step.dst), "size": self._made[step.dst].size})
+        return _cu(step, _at(step.dst))
 
-    def _write(self, step: Step, call: Form) -> str:
-        return f"write_pattern(HOST({_at(step.dst, step.dst_at)}), {step.size}, {step.value});"
+    def _write(self, step: Step, form: Form) -> script.Step:
+        return script.Step("put", {"at": _at(step.dst, step.dst_at), "size": step.size, "key": step.value})
 
-    def _check(self, step: Step, call: Form) -> str:
-        expected = self._expected[-1]
-        rows = ['"\\x' + expected[at : at + 24].hex(" ").replace(" ", "\\x") + '"' for at in range(0, step.size, 24)]
-        return f"CHECK({_at(step.src, step.src_at)}, {step.size}, " + "\n      ".join(rows) + ");"
+    def _check(self, step: Step, form: Form) -> script.Step:
+        data = {"hex": self._model.src(step).tobytes().hex()}
+        return script.Step("check", {"at": _at(step.src, step.src_at), "size": step.size, "data": data})
 
-    def _copy(self, step: Step, call: Form) -> str:
-        if "rows" not in call.fields:
-            dst, src = _at(step.dst, step.dst_at), _at(step.src, step.src_at)
-            dst, src = (f"HOST({at})" if kinds == HOST else at for at, kinds in ((dst, call.dst), (src, call.src)))
-            return self._cu(step, dst, src, step.size)
-        members: dict[str, object] = {"WidthInBytes": step.size, "Height": step.rows}
-        members["Depth"] = step.depth if "depth" in call.fields else 0
+    def _copy(self, step: Step, form: Form) -> script.Step:
+        if "rows" not in form.fields:
+            return _cu(step, _at(step.dst, step.dst_at), _at(step.src, step.src_at), step.size)
+        members: dict[str, object] = {"WidthInBytes": step.size, "Height": step.rows, "Depth": step.depth}
         for side, (at, *rest) in zip(("dst", "src"), sides(step), strict=True):
             number = getattr(step, side)
-            if CALLS[self._made[number].call].memory in HOST:
-                members |= {f"{side}MemoryType": "CU_MEMORYTYPE_HOST", f"{side}Host": f"HOST({_at(number, at)})"}
-            else:
-                members |= {f"{side}MemoryType": "CU_MEMORYTYPE_DEVICE", f"{side}Device": _at(number, at)}
+            where = "Host" if CALLS[self._made[number].call].memory in HOST else "Device"
+            members |= {f"{side}MemoryType": f"CU_MEMORYTYPE_{where.upper()}", side + where: _at(number, at)}
             members |= zip((f"{side}Pitch", f"{side}Height", f"{side}XInBytes", f"{side}Y"), rest, strict=True)
-        listed = "".join(f"\n    .{member} = {value}," for member, value in members.items() if value)
-        return self._cu(step, f"&(CUDA_MEMCPY{3 if 'depth' in call.fields else 2}D){{{listed}\n}}")
+        return _cu(step, [{member: value for member, value in members.items() if value}])
 
-    def _fill(self, step: Step, call: Form) -> str:
-        dst, value, count = _at(step.dst, step.dst_at), hex(step.value), step.size // call.unit
-        if "rows" in call.fields:
-            return self._cu(step, dst, step.dst_pitch, value, count, step.rows)
-        return self._cu(step, dst, value, count)
+    def _fill(self, step: Step, form: Form) -> script.Step:
+        dst, count = _at(step.dst, step.dst_at), step.size // form.unit
+        if "rows" in form.fields:
+            return _cu(step, dst, step.dst_pitch, step.value, count, step.rows)
+        return _cu(step, dst, step.value, count)
 
-    def _launch(self, step: Step, call: Form) -> str:
-        src = _at(step.src, step.src_at) if call.src else 0
-        args = (
-            f"{'TABLE_' * (step.call == 'spell')}ARGS({_at(step.dst, step.dst_at)}, {src}, {step.size}, {step.value})"
-        )
-        shape = ", ".join(map(str, (*grid(step), step.block, 1, 1)))
-        shared = SHARED * (step.call == "stage")
-        function = "launch_from_new_thread" if step.thread else "cuLaunchKernel"
-        return f"CU({function}({step.call}, {shape}, {shared}, {_stream(step)}, {args}, NULL));"
+    def _launch(self, step: Step, form: Form) -> script.Step:
+        words = (_at(step.dst, step.dst_at), _at(step.src, step.src_at) if form.src else 0, step.size, step.value)
+        table = [{"key": step.value, "size": TABLE}] * (step.call == "spell")
+        shape = (*grid(step), step.block, 1, 1, SHARED * (step.call == "stage"), _stream(step))
+        parameters = [*({"word": word} for word in words), *table]
+        return call("cuLaunchKernel", step.call, *shape, parameters, 0, thread=bool(step.thread))
 
-    def _stall(self, step: Step, call: Form) -> str:
-        return f"CU(cuLaunchKernel(gpuvet_stall, 1, 1, 1, 1, 1, 1, 0, {_stream(step)}, STALL_ARGS, NULL));"
+    def _stall(self, step: Step, form: Form) -> script.Step:
+        return call("cuLaunchKernel", "gpuvet_stall", *[1] * 6, 0, _stream(step), [{"word": "STALL_NANOSECONDS"}], 0)
 
-    def _create(self, step: Step, call: Form) -> str:
-        new = self._new("e", step.event) if "event" in call.fields else self._new("s", step.stream)
-        return f"CU({step.call}({new}, {step.value}));"
+    def _create(self, step: Step, form: Form) -> script.Step:
+        return call(step.call, step.value, made=f"e{step.event}" if "event" in form.fields else f"s{step.stream}")
 
-    def _destroy(self, step: Step, call: Form) -> str:
-        return self._cu(step, *[f"e{step.event}"] * ("event" in call.fields))
+    def _on_handle(self, step: Step, form: Form) -> script.Step:
+        """Destroys, records or waits."""
+        return _cu(step, *[f"e{step.event}"] * ("event" in form.fields), kind=form.kind)
 
-    _record = _destroy
+    def _follow(self, step: Step, form: Form) -> script.Step:
+        return call(step.call, _stream(step), f"e{step.event}", 0)
 
-    def _wait(self, step: Step, call: Form) -> str:
-        line = self._destroy(step, call)
-        return "POLL" + line.removeprefix("CU") if "Query" in step.call else line
+    def _begin(self, step: Step, form: Form) -> script.Step:
+        return call(step.call, _stream(step), f"CU_STREAM_CAPTURE_MODE_{_MODES[step.value]}")
 
-    def _follow(self, step: Step, call: Form) -> str:
-        return f"CU({step.call}({_stream(step)}, e{step.event}, 0));"
+    def _end(self, step: Step, form: Form) -> script.Step:
+        return _cu(step, made=f"g{step.graph}")
 
-    def _begin(self, step: Step, call: Form) -> str:
-        return f"CU({step.call}({_stream(step)}, CU_STREAM_CAPTURE_MODE_{_MODES[step.value]}));"
+    def _instantiate(self, step: Step, form: Form) -> script.Step:
+        return _cu(step, f"g{step.graph}", 0, made=f"x{step.graph}")
 
-    def _end(self, step: Step, call: Form) -> str:
-        return f"CU({step.call}({_stream(step)}, {self._new('g', step.graph)}));"
+    def _replay(self, step: Step, form: Form) -> script.Step:
+        return _cu(step, f"x{step.graph}")
 
-    def _instantiate(self, step: Step, call: Form) -> str:
-        return self._cu(step, self._new("x", step.graph), f"g{step.graph}", 0)
-
-    def _replay(self, step: Step, call: Form) -> str:
-        return self._cu(step, f"x{step.graph}")
-
-    def _discard(self, step: Step, call: Form) -> str:
-        return self._cu(step, f"{'g' if step.call == 'cuGraphDestroy' else 'x'}{step.graph}")
+    def _discard(self, step: Step, form: Form) -> script.Step:
+        return _cu(step, f"{'g' if step.call == 'cuGraphDestroy' else 'x'}{step.graph}")

@@ -54,7 +54,7 @@ class Runner:
         self._symptoms: Symptoms | None = None  # of known defects, in the case under way
         self._probed: Result | None = None
         self._given_up = ""
-        self._folder = folder
+        self.folder = folder
         self._recovery = Recovery(self.session)
         self._builds = native.Builds()
 
@@ -176,12 +176,12 @@ class Runner:
 
     @contextmanager
     def _trace_file(self, result: Result) -> Iterator[IO[str] | None]:
-        if not self.settings.trace_calls:
+        if not (self.settings.trace_calls or self.settings.record):
             yield None
             return
         _, case, round = result.key
-        result.trace = f"{self._folder.name}/traces/{case}{f'#{round}' if round > 1 else ''}.jsonl"
-        path = self._folder.parent / result.trace
+        result.trace = f"{self.folder.name}/traces/{case}{f'#{round}' if round > 1 else ''}.jsonl"
+        path = self.folder.parent / result.trace
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", encoding="utf-8") as file:
             print(trace.header(case=case, seed=result.seed), file=file)
@@ -224,7 +224,7 @@ class Runner:
         }
         request |= {"memory": settings.memory, "greedy": settings.level == "full" and not self.session.target.shared}
         request |= {"parameter_names": parameters.names(program.kernels), "fault": settings.fault}
-        machine.request(process, request)
+        machine.request(process, request | {"record": settings.record})
         with time_limit(case.spec.timeout * self.session.deadlines.patient_scale, "the oracle"):  # as the target works
             expected = (settings.expected and settings.expected.lines(case)) or case.expected(seed)
         hung = machine.watch(process, case.spec.timeout, until_exit=False)

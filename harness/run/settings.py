@@ -24,6 +24,7 @@ class Settings:
     inject: str | None = None
     fault: str | None = None  # for the next case alone, where `inject` is BY_CASE. Its process outlives a catch
     trace_calls: bool = False
+    record: dict[str, object] | None = None  # the recorder's options. Its script takes the trace's place
     no_block: bool = False
     keep_open: bool = False
     strict: bool = False

@@ -1,14 +1,16 @@
 """Giving PTX to the driver's compiler, running it, and saying what was wrong."""
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import CallFailed, Data, Gpu, Skip, Wrong
-from gpuvet.oracles.compiler.kernel import ENTRY, Kernel
+from gpuvet import CallFailed, Data, Expected, Gpu, Skip, Wrong
+from gpuvet.oracles.compiler.kernel import ENTRY, Kernel, build, mask
+from gpuvet.oracles.compiler.routine import Routine
 from gpuvet.oracles.compiler.threads import BLOCK
 from gpuvet.oracles.data import Array
 
@@ -67,7 +69,19 @@ def differences(kernel: Kernel, found: Array) -> Iterator[str]:
             yield f"{output.name} is {got[thread]:#x}, not {want[thread]:#x}, {where}"
 
 
-def wrong(summary: str, details: Sequence[str]) -> Wrong:
+def witness(gpu: Gpu, data: Data, routine: Routine, threads: int) -> tuple[Expected, Array] | None:
+    """Runs one routine alone, and gives its first wrong value as it lies in the download."""
+    alone = build([routine], threads)
+    slots = launch(gpu, image(data, alone.ptx), [one.bits for one in alone.inputs], len(alone.outputs), threads)
+    for row, thread in np.argwhere(alone.settled(slots) != alone.expected())[:1]:
+        name = alone.outputs[row].name
+        want, got = (side[row, thread : thread + 1].view(np.uint8) for side in (alone.expected(), slots))
+        size = mask(name).bit_length() // 8
+        return Expected(name, want[:size]), got[:size]
+    return None
+
+
+def wrong(summary: str, details: Sequence[str], shown_by: Callable[[], Any] | None = None) -> Wrong:
     error = Wrong(summary)
-    error.details = tuple(details)
+    error.details, error.witness = tuple(details), shown_by
     return error

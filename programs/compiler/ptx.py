@@ -2,7 +2,10 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from gpuvet import CallFailed, Data, Gpu, Skip, program
 from gpuvet.oracles.compiler import checks as oracle
@@ -62,7 +65,13 @@ def forms(gpu: Gpu, data: Data, **which: Any) -> Iterator[Any]:
         summary = f"{len(complaints)} of {len(checks)} forms failed: {complaints[0]}"
         refusals = [found for found in results if isinstance(found, CallFailed)]
         if len(refusals) < len(complaints):
-            raise jit.wrong(summary, complaints[1:])
+            ran = [
+                (check, found) for check, found in zip(checks, results, strict=True) if isinstance(found, np.ndarray)
+            ]
+            exact = [check.routine for check, found in ran if not check.form.error and check.wrong(found)]
+            raise jit.wrong(
+                summary, complaints[1:], partial(jit.witness, gpu, data, exact[0], LANES) if exact else None
+            )
         error = CallFailed(summary, refusals[0].call, refusals[0].status)
         error.details = tuple(complaints[1:])
         raise error
@@ -87,5 +96,6 @@ def generated(gpu: Gpu, data: Data, length: str) -> Iterator[Any]:
         for routine in routines if (found != whole.expected()).any() else ():
             own, start = found[start : start + len(routine.outputs)], start + len(routine.outputs)
             for difference in jit.differences(kernel.build([routine], BLOCK), own):
-                raise jit.wrong(difference, list(kernel.listing(routine.body, itertools.count(1))))
+                listing = list(kernel.listing(routine.body, itertools.count(1)))
+                raise jit.wrong(difference, listing, partial(jit.witness, gpu, data, routine, BLOCK))
         yield found

@@ -17,7 +17,7 @@ from gpuvet.oracles.fuzz.steps import CALLS, FEATURES
 
 
 def compile_c(folder, steps, comments=()):
-    (folder / "case.c").write_text(export.source(steps, comments))
+    (folder / "case.c").write_text(export.source(steps, comments).text)
     include = pathfinder.find_nvidia_header_directory("cudart")
     flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-fPIC", "-Dmain=reproduce", f"-I{include}"]
     subprocess.run([need("cc", "apt install gcc"), *flags, "-c", "case.c"], cwd=folder, check=True)

@@ -1,0 +1,1 @@
+"""Going back to the target to explain a failure, and writing calls as C."""
