@@ -17,7 +17,6 @@ CAPACITY = 1 << 30
 POISON = 0xCD
 GAP = 1 << 16  # belongs to nothing and follows each allocation, so that an overrun faults
 ON_DEVICE = ("device", "variable")  # the other kinds are "pinned", "registered" and "managed"
-_COUNTED = ("device", "variable")  # the kinds that use up free memory
 
 
 def round_up(size: int, step: int) -> int:
@@ -67,18 +66,18 @@ class Memory:
         self.free = CAPACITY
 
     def add(self, kind: str, size: int, owner: object, base: int = 0) -> Region:
-        require(size <= (self.free if kind in _COUNTED else CAPACITY), "OUT_OF_MEMORY")
+        require(size <= (self.free if kind in ON_DEVICE else CAPACITY), "OUT_OF_MEMORY")
         region = Region(kind, size, owner, base)
         self.regions[region.base] = region
         bisect.insort(self.bases, region.base)
-        if kind in _COUNTED:
+        if kind in ON_DEVICE:
             self.free -= round_up(size, 256)
         return region
 
     def remove(self, region: Region) -> None:
         del self.regions[region.base]
         del self.bases[bisect.bisect_left(self.bases, region.base)]
-        if region.kind in _COUNTED:
+        if region.kind in ON_DEVICE:
             self.free += round_up(region.size, 256)
 
     def remove_all(self, owner: object) -> None:
