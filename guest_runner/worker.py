@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -38,7 +38,8 @@ _NOTHING = object()
 # A case that has called only these can stop anywhere: it has left no capture open and no stream waiting for the host.
 _HARMLESS = re.compile(
     r"cu(Init|Driver|GetProc|DeviceGet|DevicePrimaryCtxRetain|Ctx(Get|SetCurrent|Synchronize)|Module(Load|Get)|Event"
-    r"|Mem(Alloc|HostAlloc|Free|GetInfo|cpy|set)|Stream(Create|Destroy|Synchronize))"
+    r"|Mem(Alloc|HostAlloc|Free|GetInfo|cpy|set)|Stream(Create|Destroy|Synchronize|Query|WaitEvent)|LaunchKernel"
+    r"|Func(Get|Is)|Occupancy|PointerGet|Link|Array|Tex|Surf)"
 )
 
 _image = functools.cache(Image)
@@ -55,7 +56,7 @@ class Worker:
         os.dup2(2, 1)
         self._faulted = False
         self._seam: Any = None  # with --inject
-        self._unfinished: Callable[[], None] | None = None  # closes a case whose process may outlive its failure
+        self._unfinished: Callable[[], None] | None = None  # closes the last case, if it failed and can be closed
         self._symptom: tuple[dict[str, Any], Gpu] | None = None  # the case's first of a known defect, and a spare Gpu
 
     def serve(self) -> NoReturn:
@@ -76,8 +77,12 @@ class Worker:
             linux.flush_output()
             if self._seam:
                 end["reached"], self._seam.reached = sorted(self._seam.reached), set()
-            if self._unfinished:
-                self._tidy()
+            if op == "case" and request["fault"]:
+                self._seam.replant(None)
+                with suppress(Exception):  # the host tries the process before it relies on it again
+                    self._tidy()
+            elif op == "case":
+                end["plain"] = bool(self._unfinished) and self._harmless()
             self._tell(end=end)
             if op == "finish":
                 break
@@ -145,6 +150,7 @@ class Worker:
     ) -> dict[str, Any] | None:
         """None if the case passed."""
         self._driver.restart()
+        self._unfinished = None
         self._driver.barred = barred or {}
         run = getattr(_load(source[0], tuple(source[1]))[0], function[0])
         spec: program.Spec = run.gpuvet_specs[function[1]]
@@ -159,7 +165,6 @@ class Worker:
             from gpuvet.guest_runner.faults import named
 
             self._seam.replant(named(fault))
-            self._unfinished = functools.partial(gpu._close, spec.context)
         if record:
             from gpuvet.guest_runner.record.recorder import Recorder
 
@@ -171,6 +176,7 @@ class Worker:
                 gpu._start_canary()
         try:
             values = iter(run(gpu, data, **params))
+            self._unfinished = functools.partial(_abandon, gpu, values, spec.context)
             # The oracle goes first, so that no time passes between a program's read and our look at it.
             for expected in spec.oracle(data, **params):
                 if (value := next(values, _NOTHING)) is _NOTHING:
@@ -197,7 +203,7 @@ class Worker:
             gpu._close(spec.context)
             raise
         except Blocked as error:
-            if not all(map(_HARMLESS.match, self._driver.ring.used)):
+            if not self._harmless():
                 raise
             gpu._close(spec.context)
             return _explain(error) | {"tidy": True}  # so the process can serve the next case
@@ -218,13 +224,22 @@ class Worker:
                 return _explain(error)
         return end
 
+    def _harmless(self) -> bool:
+        return all(map(_HARMLESS.match, self._driver.ring.used))
+
     def _tidy(self) -> None:
-        """Lifts the case's fault and frees what it can. The host tries the process before it relies on it again."""
+        """Frees what a failed case has left."""
         close, self._unfinished = self._unfinished, None
-        self._seam.replant(None)
-        with suppress(Exception):
-            assert close
+        if close:
             close()
+
+
+def _abandon(gpu: Gpu, values: Iterator[Any], has_context: bool) -> None:
+    if has_context:
+        gpu.sync()  # queued work may still use the program's arrays
+    if isinstance(values, Generator):
+        values.close()
+    gpu._close(has_context)
 
 
 def _explain(error: Exception) -> dict[str, Any]:

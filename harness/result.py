@@ -56,6 +56,12 @@ class Facts(Struct, omit_defaults=True):
         return 10 * self.attributes["COMPUTE_CAPABILITY_MAJOR"] + self.attributes["COMPUTE_CAPABILITY_MINOR"]
 
     @property
+    def missing(self) -> set[str]:
+        """The functions that the bindings, which use cuGetProcAddress_v2, do not find."""
+        unfound = (each for each in self.served if not each.library and "cuGetProcAddress_v2" in each.routes)
+        return {name for each in unfound for name in each.functions}
+
+    @property
     def cuda(self) -> str:
         return f"{self.driver // 1000}.{self.driver % 1000 // 10}"
 

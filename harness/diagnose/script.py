@@ -68,6 +68,12 @@ def call(function: str, *inputs: Any, made: str = "", **fields: Any) -> Step:
     return Step(function, args, {abi.outputs[0].name: made} if made else {}, symbol=abi.symbol, **fields)
 
 
+def opening() -> list[Step]:
+    """Makes the primary context current."""
+    steps = [call("cuInit", 0), call("cuDeviceGet", "DEVICE", made="device")]
+    return [*steps, call("cuDevicePrimaryCtxRetain", "device", made="context"), call("cuCtxSetCurrent", "context")]
+
+
 @dataclass
 class Recording:
     """What the recorder told of one run."""

@@ -92,6 +92,20 @@ def run(runner: Runner, source: Source, kernels: Path | None, hang: float = 0, f
         return _judge(runner.run(case, 0), source)
 
 
+def offer(runner: Runner, source: Source, kernels: Path | None, result: Result, path: Path) -> str:
+    """Writes the file, unless the case failed and the file, when tried, does not fail as it did. Says which."""
+    tried = ""
+    try:
+        if result.failed:
+            if not (found := run(runner, source, kernels)).fails_like(result):
+                return f"not written as C, which did not fail by itself ({found.said or 'it passed'})"
+            tried = ", which failed by itself on the target"
+    except Untried as why:
+        tried = f", not tried: {why}"
+    write_text(path, source.text)
+    return f"as C in {path}{tried}"
+
+
 def _build(folder: Path, source: Source, hang: int, inside: bool) -> Path:
     if not shutil.which("cc"):
         raise Untried("the host has no cc")

@@ -15,7 +15,7 @@ from gpuvet.fuzz import export
 from gpuvet.fuzz.edits import Steps
 from gpuvet.fuzz.triage import Finding, Triage
 from gpuvet.oracles.data import Data
-from gpuvet.oracles.fuzz import saved
+from gpuvet.oracles.fuzz import fit, saved
 from gpuvet.oracles.fuzz.generate import PLAN, generate
 from gpuvet.oracles.fuzz.model import checksums
 from gpuvet.oracles.fuzz.steps import Step, count_calls, loop
@@ -43,12 +43,15 @@ class Campaign:
         self._runner, self._writer, self._say = runner, writer, say
         self._seed, self._folder = writer.run.begin.seed, writer.run.folder
         self._features = [name for name, offered in runner.facts.features.items() if offered]
+        self._without = fit.unusable(runner.facts.missing)
         self._prepared = functools.lru_cache(2)(self._prepare)
         self._index = self._calls = 0
         self._start = self._shown = time.monotonic()  # `_start` moves on by the time that shrinking takes
 
     def search(self, limits: Limits) -> None:
         failures = 0
+        if self._without:
+            self._say(f"left out, for want of a function: {', '.join(sorted(self._without))}")
         for number, life in enumerate(itertools.cycle(_LIVES), 1):
             key = self._begin(f"fuzz/process[n={number}]")
             first = self._index
@@ -77,7 +80,8 @@ class Campaign:
         self._say(export.offer(self._runner, steps, result, [f"From {path.name}."], source))
 
     def _sequence(self, index: int) -> Steps:
-        return generate(Data(self._seed, "fuzz").key(str(index)), self._features, PLAN[index % len(PLAN)])
+        steps = generate(Data(self._seed, "fuzz").key(str(index)), self._features, PLAN[index % len(PLAN)])
+        return fit.fitted(steps, self._without) if self._without else steps
 
     def _prepare(self, index: int) -> tuple[Steps, list[int]]:
         steps = self._sequence(index)

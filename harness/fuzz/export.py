@@ -8,7 +8,6 @@ from typing import Any
 from gpuvet.diagnose import emit, script, trial
 from gpuvet.diagnose.reproduce import plain_ptx
 from gpuvet.diagnose.script import call
-from gpuvet.files import write_text
 from gpuvet.oracles.fuzz.model import Model
 from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, TABLE, Form, Step, grid, sides, unrolled
 from gpuvet.result import Result
@@ -30,27 +29,17 @@ _ABOUT_KERNELS = (
 
 
 def offer(runner: Runner, steps: Sequence[Step], result: Result, comments: Sequence[str], path: Path) -> str:
-    """Writes the file, unless the sequence failed and the file, when tried, does not fail as it did. Says which."""
     if len(steps) > _MOST_STEPS:
         return "not written as C: it is too long"
-    code, tried = source(steps, comments, load=result.failed and not result.failed_step), ""
-    try:
-        if result.failed:
-            if not (found := trial.run(runner, code, KERNELS)).fails_like(result):
-                return f"not written as C, which did not fail by itself ({found.said or 'it passed'})"
-            tried = ", which failed by itself on the target"
-    except trial.Untried as why:
-        tried = f", not tried: {why}"
-    write_text(path, code.text)
-    return f"as C in {path}{tried}"
+    code = source(steps, comments, load=result.failed and not result.failed_step)
+    return trial.offer(runner, code, KERNELS, result, path)
 
 
 def source(steps: Sequence[Step], comments: Sequence[str], load: bool = False) -> emit.Source:
     """The kernels are loaded only if it launches one, or if it is to `load` them."""
     names = [step.call for step in steps]
     kernels = sorted({name for name in names if CALLS[name].kind == "launch"}) + ["gpuvet_stall"] * ("stall" in names)
-    made = [call("cuInit", 0), call("cuDeviceGet", "DEVICE", made="device")]
-    made += [call("cuDevicePrimaryCtxRetain", "device", made="context"), call("cuCtxSetCurrent", "context")]
+    made = script.opening()
     if kernels or load:
         made.append(call("cuModuleLoadData", {"hex": _ptx().hex()}, made="module"))
     made += [call("cuModuleGetFunction", "module", {"hex": name.encode().hex()}, made=name) for name in kernels]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuvet import journal
+from gpuvet.diagnose import trial
 from gpuvet.errors import Lost
 from gpuvet.files import write_text
 from gpuvet.fuzz import kernel_export
@@ -59,8 +60,16 @@ class Recipe(NamedTuple):
         size = sum(1 for routine in routines for _ in instructions(routine.body))
         return parcels.pack(routines) | {"size": size, "linked": bool(self.number % _LOADED)}
 
-    def defects(self, at: int, found: str) -> set[str]:
-        return known(self.routines()[at], found)
+
+class Miss(NamedTuple):
+    """A routine whose outputs had the wrong digest."""
+
+    recipe: Recipe
+    at: int
+    found: str
+
+    def defects(self) -> set[str]:
+        return known(self.recipe.routines()[self.at], self.found)
 
 
 class Makers:
@@ -68,7 +77,7 @@ class Makers:
 
     def __init__(self, jobs: int | None) -> None:
         self.jobs = jobs or min(12, len(os.sched_getaffinity(0)))
-        self.pool = multiprocessing.get_context("fork").Pool((self.jobs + 1) // 2, self._detach)
+        self.pool = multiprocessing.get_context("fork").Pool((2 * self.jobs + 2) // 3, self._detach)
 
     def close(self) -> None:
         self.pool.terminate()
@@ -97,6 +106,7 @@ class KernelCampaign(Campaign):
 
     def hunt(self, lengths: Sequence[str], makers: Makers, limits: Limits) -> None:
         total = Result(self._begin("fuzz/kernels"), "pass", self._seed)
+        examine: Callable[[], None] | None = None
         for recipes, batch in self._batches(lengths, makers):
             case = kernels.driven_case(total.key.case, "hunt", ("sm_70",), parcels=batch, jobs=makers.jobs)
             result = self._runner.run(case, self._seed, case)
@@ -106,10 +116,14 @@ class KernelCampaign(Campaign):
                 break
             self._calls += sum(parcel["size"] for parcel in batch) if result.lines else 0
             self._show_progress()
-            if result.failed:
-                self._examine(recipes, batch, result, makers, limits)
+            # The makers model this batch's failures while the target compiles the next.
+            earlier, examine = examine, self._examination(recipes, batch, result, makers, limits)
+            if earlier:
+                earlier()
             if self._enough(limits) or self._elapsed() >= limits.seconds:
                 break
+        if examine:
+            examine()
         total.seconds = round(self._elapsed(), 4)
         rate = self._calls / total.seconds
         total.metrics = _metrics(instructions=(self._calls, "instructions"), instruction_rate=(rate, "instructions/s"))
@@ -153,29 +167,31 @@ class KernelCampaign(Campaign):
     def _enough(self, limits: Limits) -> bool:
         return self._red() >= limits.failures
 
-    def _examine(
+    def _examination(
         self, recipes: list[Recipe], batch: list[Parcel], result: Result, makers: Makers, limits: Limits
-    ) -> None:
-        if result.outcome != "wrong" or not result.lines:  # nothing tells which kernel it was
-            return self._pursue([recipe.routines() for recipe in recipes], result, limits)
+    ) -> Callable[[], None] | None:
+        """Starts on a batch's failures, and gives what will finish with them."""
+        if result.outcome != "wrong" or not result.lines:
+            if result.failed:  # nothing tells which kernel it was
+                self._pursue([recipe.routines() for recipe in recipes], result, limits)
+            return None
         found = iter(result.lines[0].rpartition("=")[2].split("+"))
-        wrong = [
-            (recipe, at, got)
+        misses = [
+            Miss(recipe, at, got)
             for recipe, parcel in zip(recipes, batch, strict=True)
             for at, (want, got) in enumerate(zip(parcel["digests"], found, strict=False))
             if got != want
         ]
-        # A few at a time: a driver that gets everything wrong is stopped by the limits after the first.
-        for start in range(0, len(wrong), makers.jobs):
-            some = wrong[start : start + makers.jobs]
-            for (recipe, at, _), chains in zip(some, makers.pool.starmap(Recipe.defects, some, 1), strict=True):
-                if self._enough(limits) or (self._red() and self._elapsed() >= limits.seconds):
-                    return None
-                if not self._excused(chains):
-                    routines, summary = recipe.routines(), f"routine {at} of kernel {recipe.number} gave wrong values"
-                    first = Result(result.key, "wrong", self._seed, summary, calls=result.calls)
-                    self._pursue([routines[at : at + 1], routines], first, limits)
-        return None
+        return functools.partial(self._examine, misses, makers.pool.imap(Miss.defects, misses), result, limits)
+
+    def _examine(self, misses: list[Miss], defects: Iterator[set[str]], result: Result, limits: Limits) -> None:
+        for (recipe, at, _), chains in zip(misses, defects, strict=True):
+            if self._enough(limits) or (self._red() and self._elapsed() >= limits.seconds):
+                return
+            if not self._excused(chains):
+                routines, summary = recipe.routines(), f"routine {at} of kernel {recipe.number} gave wrong values"
+                first = Result(result.key, "wrong", self._seed, summary, calls=result.calls)
+                self._pursue([routines[at : at + 1], routines], first, limits)
 
     def _excused(self, chains: set[str]) -> bool:
         """Counts the defects, if their own cases show them on this target and find it to be NVIDIA's."""
@@ -229,6 +245,6 @@ class KernelCampaign(Campaign):
         return result
 
     def _explained(self, kernel: Kernel, failure: Result, comments: list[str], path: Path) -> list[str]:
-        in_c = kernel_export.offer(self._runner, kernel, failure, comments, path.with_suffix(".c"))
+        in_c = trial.offer(self._runner, kernel_export.source(kernel, comments), None, failure, path.with_suffix(".c"))
         case = kernels.case("fuzz/unoptimised", kernel, "trial", optimised=False)
         return [f"at optimisation level 0: {text.headline(self._runner.run(case, self._seed, case))}", in_c]

@@ -1,65 +1,48 @@
-"""A saved kernel as one C file that needs only libcuda, and trying that file on the target."""
+"""A saved kernel as a script for the C emitter."""
 
-import re
-import shlex
-import shutil
-import tempfile
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
-import jinja2
+import numpy as np
 
-from gpuvet import config
-from gpuvet.files import write_text
+from gpuvet.diagnose import emit
+from gpuvet.diagnose.script import Step, call, opening
 from gpuvet.oracles.compiler.kernel import ENTRY, Kernel, mask
 from gpuvet.oracles.compiler.threads import BLOCK
 from gpuvet.oracles.mismatch import DEVICE_POISON
-from gpuvet.reports import text
-from gpuvet.result import Result
-from gpuvet.run.runner import Runner
-from gpuvet.shell import run_on_host
-from gpuvet.suite.cases import NativeCase, Program
 
 
-def source(kernel: Kernel, comments: Sequence[str]) -> str:
-    poison = [int.from_bytes(bytes([DEVICE_POISON] * 8))] * kernel.threads
-    slots = [(one.name, _numbers(one.bits)) for one in kernel.inputs]
-    masks = ([0 if unsaid else mask(one.name) for unsaid in one.open] for one in kernel.outputs)
-    names = [one.name for one in kernel.outputs]
-    template = Path(__file__).with_name("kernel.c.j2").read_text()
-    return jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
-        # A backslash, or ??/, would join the next line to the comment.
-        comments=[re.sub(r"[^ -~]|[\\?]", " ", comment) for comment in comments],
-        kernel=kernel,
-        block=min(kernel.threads, BLOCK),
-        entry=ENTRY,
-        ptx=[re.sub(r'[\\"?]', r"\\\g<0>", line) for line in kernel.ptx.splitlines()],
-        slots=slots + [(name, _numbers(poison)) for name in names],
-        outputs=list(zip(names, map(_numbers, kernel.expected()), map(_numbers, masks), strict=True)),
-    )
+def source(kernel: Kernel, comments: Sequence[str]) -> emit.Source:
+    inputs = np.array([one.bits for one in kernel.inputs], np.uint64).tobytes()
+    size, block = len(inputs) + 8 * kernel.threads * len(kernel.outputs), min(kernel.threads, BLOCK)
+    steps = [
+        *opening(),
+        *_loading(kernel),
+        call("cuModuleGetFunction", "module", {"hex": ENTRY.encode().hex()}, made="kernel"),
+        call("cuMemAlloc", size, made="slots"),
+        call("cuMemsetD8", "slots", DEVICE_POISON, size),
+        *[call("cuMemcpyHtoD", "slots", {"hex": inputs.hex()}, len(inputs))] * bool(inputs),
+        call("cuLaunchKernel", "kernel", kernel.threads // block, 1, 1, block, 1, 1, 0, 0, [{"word": "slots"}], 0),
+        Step("pages", {"size": size, "offset": 0}, {"pages": "results"}),
+        call("cuMemcpyDtoH", "results", "slots", size),
+        *_checks(kernel, len(inputs)),
+    ]
+    layout = "The kernel's parameter points to 8 bytes a thread for each input, and then for each output."
+    return emit.source(steps, [*comments, layout])
 
 
-def _numbers(values: Iterable[int]) -> str:
-    return ", ".join(f"{value:#x}" for value in values)
+def _loading(kernel: Kernel) -> Iterator[Step]:
+    ptx = f"// made by gpuvet\n{kernel.ptx}\0".encode()
+    if kernel.linked:
+        yield call("cuLinkCreate", 0, 0, 0, made="linker")
+        yield call("cuLinkAddData", "linker", "CU_JIT_INPUT_PTX", {"hex": ptx.hex()}, len(ptx), 0, 0, 0, 0)
+        yield call("cuLinkComplete", "linker", made="cubin")
+    yield call("cuModuleLoadData", "cubin" if kernel.linked else {"hex": ptx.hex()}, made="module")
 
 
-def offer(runner: Runner, kernel: Kernel, failure: Result, comments: Sequence[str], path: Path) -> str:
-    """Writes the file, unless it was tried and did not fail as the kernel did. Says which."""
-    code = source(kernel, comments)
-    if not shutil.which("cc"):
-        write_text(path, code)
-        return f"as C in {path}, not tried: the host has no cc"
-    with tempfile.TemporaryDirectory() as folder:
-        file, built = Path(folder, "failure.c"), Path(folder, "failure")
-        write_text(file, code)
-        status, log = run_on_host(shlex.join(["cc", str(file), "-ldl", "-o", str(built)]), 120, {})
-        if status != 0:
-            return f"not written as C, which cc could not build: {log.strip()[:200]}"
-        entry = config.Executable(path=built, skip_code=2)
-        result = runner.run(NativeCase("fuzz/c", Program("fuzz/c", built), entry, False, ("libcuda",)), failure.seed)
-    said = result.logs.get("output", "")
-    signs = {"wrong": ", not ", "error": f"{failure.failed_function} returned"}
-    if (failure.outcome in signs and signs[failure.outcome] in said) or result.outcome == failure.outcome != "error":
-        write_text(path, code)
-        return f"as C in {path}, which failed by itself on the target"
-    return f"not written as C, which did not fail by itself ({text.headline(result)})"
+def _checks(kernel: Kernel, start: int) -> Iterator[Step]:
+    """Of each value that the PTX manual does not leave open."""
+    for row, (output, right) in enumerate(zip(kernel.outputs, kernel.expected(), strict=True)):
+        size = mask(output.name).bit_length() // 8
+        for thread in np.flatnonzero(~output.open).tolist():
+            at, data = start + 8 * (row * kernel.threads + thread), right[thread].tobytes()[:size]
+            yield Step("check", {"at": f"results+{at}", "size": size, "data": {"hex": data.hex()}})

@@ -10,7 +10,7 @@ import numpy as np
 from gpuvet.fuzz.routines import Routines, pruned, shrink
 from gpuvet.oracles.compiler.kernel import Kernel, build, listing
 from gpuvet.oracles.compiler.misreadings import Place, places, struck
-from gpuvet.oracles.compiler.routine import Do, Model, Routine, instructions
+from gpuvet.oracles.compiler.routine import Computed, Do, Model, Routine, instructions
 from gpuvet.oracles.compiler.threads import BLOCK
 from gpuvet.oracles.results import digest
 from gpuvet.result import Result
@@ -24,10 +24,10 @@ def known(routine: Routine, found: str) -> set[str]:
     """The known defects that account for the very outputs which have that digest."""
     if not (possible := list(places(routine))):
         return set()
-    kernel, telling = build([routine], BLOCK), list[Place]()
+    kernel, telling, memo = build([routine], BLOCK), list[Place](), dict[object, Computed]()
 
     def outputs(where: Sequence[Place]) -> str:
-        bits = Model(struck(routine, where), BLOCK).bits
+        bits = Model(struck(routine, where), BLOCK, memo).bits
         return digest(kernel.settled(np.array([bits[name] for name in routine.outputs])))
 
     for place in possible:

@@ -99,7 +99,8 @@ class Runner:
             if healthy and note:
                 result.notes.append(note)
         spare = isinstance(case, PythonCase) and case.outlives_wrong
-        result = self._supervise(result, lambda: self._case(case, following, result), spare)
+        tidy = not spare and self._worth_tidying(case, following)
+        result = self._supervise(result, lambda: self._case(case, following, result), spare, tidy)
         if result.failed:
             result.reproduce = self.settings.reproduce(self.name, seed, case)
         if case.id.startswith(LADDER):
@@ -201,6 +202,20 @@ class Runner:
             return True
         return case.program.module.startswith(_ONE_PROCESS) and following.program.module.startswith(_ONE_PROCESS)
 
+    def _worth_tidying(self, case: Case, following: Case | None) -> bool:
+        """A fault that spoils one case of a check often spoils them all, and a process costs a hundred cases."""
+        if not (isinstance(case, PythonCase) and isinstance(following, PythonCase)) or self.session.target.collectors:
+            return False
+        siblings = case.spec is following.spec and case is not following and bool(case.program.module)
+        return siblings and self._shares_process(case, following)
+
+    def _tidy(self, process: Process) -> None:
+        try:
+            if not self.session.tidy(process):
+                self.end_process()
+        except Lost:
+            self.session.needs_health_check, self._process = True, None
+
     def _python(self, case: PythonCase, seed: int, trace_file: IO[str] | None) -> Judgement:
         machine, program, settings = self.session.connect(), case.program, self.settings
         image = machine.ship(cache_tree(self._kernels(case).result()))
@@ -251,7 +266,10 @@ class Runner:
         self._process.said.fired = faulty_library.FIRED in self._process.said.output.text()
         return judge.native(self._process, hung, expected, entry.skip_code)
 
-    def _supervise(self, result: Result, attempt: Callable[[], Judgement], spare: bool = False) -> Result:
+    def _supervise(
+        self, result: Result, attempt: Callable[[], Judgement], spare: bool = False, tidy: bool = False
+    ) -> Result:
+        """After a wrong result the process lives on if it is to be spared, or if it is to `tidy` and that goes well."""
         session, start, processes = self.session, time.monotonic(), self.processes
         followed = Followed([*session.transport.logs, *session.target.follow])
         try:
@@ -262,13 +280,17 @@ class Runner:
         except Lost as error:
             judgement = evidence.judge_loss(session, self._process, error)
         evidence.record(result, judgement)
-        spare = spare and result.outcome == "wrong" and bool(self._process and self._process.said.lines)
+        end = (self._process and self._process.said.end) or {}
+        tidy = tidy and result.outcome == end.get("outcome") == "wrong" and bool(end.get("plain"))
+        spare = tidy or (spare and result.outcome == "wrong" and bool(self._process and self._process.said.lines))
         spare |= bool(self.settings.fault) and result.outcome in ("wrong", "error")
-        spare |= result.outcome == "blocked" and bool(self._process and (self._process.said.end or {}).get("tidy"))
+        spare |= result.outcome == "blocked" and bool(end.get("tidy"))
         evidence.complete(result, session, self._process, followed, spare)
         spare = spare and result.outcome in ("wrong", "error", "blocked") and not session.needs_health_check
         if self._process and ((result.failed and not spare) or self._process.finishing):
             self._process = None
+        if self._process and tidy:
+            self._tidy(self._process)
         if self._symptoms:
             self._symptoms.settle(result, session.facts, self.settings.strict)
             self._symptoms = None

@@ -12,7 +12,7 @@ from gpuvet.run.judge import Judgement
 from gpuvet.targets import kernel_log, transport_for
 from gpuvet.targets.deadlines import PROBE_SECONDS, Deadlines
 from gpuvet.targets.machine import Machine
-from gpuvet.targets.process import Process
+from gpuvet.targets.process import Process, Said
 from gpuvet.toolchain import fit, nvcc
 from gpuvet.toolchain.nvrtc import nvrtc
 
@@ -67,6 +67,15 @@ class Session:
         process.finishing = True
         machine.request(process, {"op": "finish"})
         return judge.teardown(process, machine.watch(process, PROBE_SECONDS, until_exit=True))
+
+    def tidy(self, process: Process) -> bool:
+        """Has a worker free what a failed case left. False if it cannot serve another case after that."""
+        machine = self.connect()
+        machine.request(process, {"op": "tidy"})
+        outcome = judge.worker(process, machine.watch(process, PROBE_SECONDS, until_exit=False), []).outcome
+        self.needs_health_check |= outcome in ("hang", "crash")
+        process.said = Said()
+        return outcome == "pass"
 
     def probe(self, process: Process) -> Judgement:
         machine = self.connect()

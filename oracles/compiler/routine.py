@@ -81,10 +81,24 @@ def mapped(body: Body, edit: Callable[[Do], Body]) -> Body:
     return tuple(made)
 
 
+# For each result, its bits and where a float is NaN; then where the manual leaves them all open.
+Computed = tuple[list[tuple[Array, Array | None]], Array | None]
+
+
+def _computed(form: Form, operands: list[Array], threads: int) -> Computed:
+    results, unsaid = form.evaluate(operands)
+    return [
+        (kind.encode(result), np.isnan(result).reshape(-1, threads).max(axis=0) if kind.is_float else None)
+        for kind, result in zip(form.outs, results, strict=True)
+    ], unsaid
+
+
 class Model:
     """What each register holds at the end, and where that is open: a NaN's bits are, and all that comes of the open."""
 
-    def __init__(self, routine: Routine, threads: int) -> None:
+    def __init__(self, routine: Routine, threads: int, memo: dict[object, Computed] | None = None) -> None:
+        """Models of routines that differ little are quicker if they share a memo."""
+        self._memo = memo
         self._none = self._astray = np.zeros(threads, bool)  # the threads whose very path is open
         self.bits = {name: routine.values[name] for name in routine.inputs()}
         self._open: dict[str, Array] = {}
@@ -116,16 +130,21 @@ class Model:
     def _do(self, step: Do, active: Array | None) -> None:
         form, size = step.form, self._none.size
         operands = [self.bits[x] if isinstance(x, str) else np.full(size, x, np.uint64) for x in step.ins]
-        results, unsaid = form.evaluate(operands)
+        if self._memo is None:
+            results, unsaid = _computed(form, operands, size)
+        else:
+            if (key := (form, *(one.tobytes() for one in operands))) not in self._memo:
+                self._memo[key] = _computed(form, operands, size)
+            results, unsaid = self._memo[key]
         for name in step.ins:
             if name in self._open:
                 unsaid = self._open[name] if unsaid is None else unsaid | self._open[name]
         if form.together:
             unsaid = self._none | (self._astray.any() or (unsaid is not None and unsaid.any()))
-        for name, kind, result in zip(step.outs, form.outs, results, strict=True):
-            bits, where = kind.encode(result), self._none if unsaid is None else unsaid
-            if kind.is_float:
-                where = where | np.isnan(result).reshape(-1, size).any(axis=0)
+        for name, (bits, nan) in zip(step.outs, results, strict=True):
+            where = self._none if unsaid is None else unsaid
+            if nan is not None:
+                where = where | nan
             if active is not None:
                 bits = np.where(active, bits, self.bits.get(name, bits))
                 where = np.where(active, where, self._open.get(name, self._none))

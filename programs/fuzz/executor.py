@@ -28,7 +28,7 @@ class Executor:
         pages.keep_freed_memory()  # for the checks and the model: the driver gets no address from the heap
         self._gpu = gpu
         self._entry, self._describe = gpu.door.entry, describe
-        self._kernels = gpu.kernels.by_name
+        self._kernels = dict[str, Any]()
         self._label = ""
         self._pointers = {0: 0}
         self._made: dict[int, Step] = {}
@@ -43,6 +43,8 @@ class Executor:
     def run(self, steps: Sequence[Step]) -> Iterator[Any]:
         """Yields what each check sees, and then the number of steps."""
         names = {step.call for step in steps}
+        if any(CALLS[name].kind in ("launch", "stall") for name in names):  # a capture would not allow the load
+            self._kernels = self._gpu.kernels.by_name
         if "stage" in names:
             self._cu("cuFuncSetAttribute", self._kernels["stage"].handle, _DYNAMIC_SHARED, SHARED)
         if "stall" in names:

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from cuda import pathfinder
 
 import software_libcuda
 from conftest import need
@@ -63,7 +64,7 @@ def test_a_failure_is_shrunk_replayed_and_kept_as_a_regression_case(project):
     result, file = done.results["fuzz/failure[n=1]"], project.path / "out/failure-1.ptx"
     assert done.status == 1 and result.metrics["shrunk_to"].value == 1 and "sub.s32" in done.text
     assert saved.parse(file.read_text()).threads == 1 and "--replay=out/failure-1.ptx" in result.reproduce
-    assert "not written as C" in done.text and not file.with_suffix(".c").exists()
+    assert "which failed by itself" in done.text and "sub.s32" in file.with_suffix(".c").read_text()
 
     assert fuzz(project, f"--replay={file}", out="sound").status == 0
     assert fuzz(project, f"--replay={file}", f"--inject={BACKWARDS}", out="bad").outcomes == {"out/failure-1": "wrong"}
@@ -98,14 +99,15 @@ def test_a_known_defect_is_recognised_by_its_very_values():
 @pytest.mark.slow
 @pytest.mark.parametrize(("negation", "status"), [("neg.s32", 0), ("mov.s32", 1)])
 def test_the_c_file_gives_the_verdict_by_itself(tmp_path, library, negation, status):
-    (tmp_path / "case.c").write_text(kernel_export.source(kernel.build([NEG_MAX], 64), ["ends in \\", "??/"]))
-    flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-Dmain=reproduce"]
-    subprocess.run(["cc", *flags, "case.c", "-ldl", "-o", "case.so"], cwd=tmp_path, check=True)
+    (tmp_path / "case.c").write_text(kernel_export.source(kernel.build([NEG_MAX], 64), ["ends in \\", "??/"]).text)
+    include = pathfinder.find_nvidia_header_directory("cudart")
+    flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-Dmain=reproduce", f"-I{include}"]
+    subprocess.run(["cc", *flags, "case.c", library, "-o", "case.so"], cwd=tmp_path, check=True)
     env = os.environ | software_libcuda.environment(library) | {"SOFTWARE_PATCH": "miscompiler", "NEG": negation}
     done = subprocess.run(
         [sys.executable, software_libcuda.__file__, tmp_path / "case.so"], env=env, capture_output=True
     )
-    assert (done.returncode, done.stdout) == (status, b"r4 is 0x6, not 0xd, in thread 0\n" if status else b"ok\n")
+    assert done.returncode == status and done.stdout.endswith(b"is 0x06, not 0x0d\n" if status else b"ok\n")
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,10 @@ from gpuvet.errors import UserError
 from gpuvet.fuzz import edits
 from gpuvet.fuzz.loops import last_row, loops
 from gpuvet.fuzz.shrink import Shrinker
-from gpuvet.oracles.fuzz import saved
+from gpuvet.oracles.fuzz import fit, saved
 from gpuvet.oracles.fuzz.generate import PLAN, Scale, generate
 from gpuvet.oracles.fuzz.model import checksums, expectations, validate
+from gpuvet.oracles.fuzz.rules import Rules
 from gpuvet.oracles.fuzz.steps import CALLS, FEATURES, WORK, count_calls, grid, loop, unrolled
 from gpuvet.run.runner import Runner
 from gpuvet.run.settings import Settings
@@ -230,3 +231,15 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, message):
     (tmp_path / "a.fuzz").write_text(content)
     with pytest.raises(UserError, match=message):
         sequences.read(tmp_path / "a.fuzz")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_sequence_fitted_to_a_driver_is_correct_and_calls_nothing_that_it_lacks(seed):
+    draw = random.Random(seed)
+    functions = [name for name in CALLS if name.startswith("cu")] + ["cuLaunchKernel"] * 3
+    without = fit.unusable(draw.sample(functions, draw.choice([1, 5, 30])))
+    steps, rules = fit.fitted(generate(seed, FEATURES, (3000, 400)), without), Rules()
+    for step in steps:
+        rules.apply(step)
+    assert without.isdisjoint(step.call for step in steps) and not rules.buffers and not rules.capture
+    assert len(checksums(steps)) > 5

@@ -40,6 +40,17 @@ def test_a_run_finds_the_bug_that_needs_no_kernel_and_support_says_what_comes_ne
     assert "0 of its 6 export tables" in said.text
 
 
+def test_the_fuzzer_uses_only_the_calls_that_exist(project):
+    tiny(project, "tiny")
+    tiny(project, "sound", "SOUND")
+    fuzz = ("fuzz", "--seed=1", "--shrink-seconds=10")
+    sound = project.gpuvet(*fuzz, "--target=sound", "--seconds=3", "--out=a", folder=project.path / "a")
+    assert sound.status == 0 and "left out, for want of a function: cuEventCreate" in sound.text
+    done = project.gpuvet(*fuzz, "--target=tiny", "--seconds=100", "--out=b", folder=project.path / "b")
+    assert "wrong" in done.outcomes.values() and "which failed by itself" in done.text
+    assert "cuMemcpyHtoD(" in (done.folder / "failure-1.c").read_text()
+
+
 def test_a_driver_without_the_lookup_is_told_so(project):
     tiny(project, "tiny", "NO_LOOKUP")
     done = project.run("bringup", target="tiny")

@@ -165,3 +165,14 @@ def test_isolation(project, unit, processes):
     toy(project, "ok1", "ok2", name="mine/other.py")
     results = project.run("mine", f"--isolate={unit}").results.values()
     assert len({result.logs["output"] for result in results}) == processes
+
+
+def test_a_process_outlives_a_wrong_result_only_for_the_same_built_in_check(project):
+    done = project.run("p2/seq5", "p2/shapes", "--inject=grid-loses-last-block")
+    for program in ("p2/seq5", "p2/shapes"):
+        own = [result for case, result in done.results.items() if case.startswith(program)]
+        failed = [result for result in own if result.failed]
+        assert len(failed) > 2 and sum(result.processes for result in own) <= 2
+        assert all("cuMemcpyDtoH" in result.calls[-1] for result in failed)
+    alone = project.run("p2/seq5", "p2/shapes", "--inject=grid-loses-last-block", "--isolate=case")
+    assert alone.outcomes == done.outcomes
