@@ -29,6 +29,7 @@ from gpuvet.guest_runner.faults import FAULTS, Fault, generic, named
 from gpuvet.reports import causes
 from gpuvet.result import DRIVER_FAULTS, Result
 from gpuvet.run.runner import LADDER
+from gpuvet.run.rungs import Rungs
 from gpuvet.run.settings import Settings
 from gpuvet.selftest.hunt import inapplicable
 from gpuvet.selftest.trials import Process, Trials
@@ -65,7 +66,7 @@ def reached(fault: Fault, processes: list[Process]) -> Iterator[list]:
 def rerun(trials: Trials, fault: Fault, processes: list[Process], seed: int, deadline: float) -> list[Result] | None:
     """As `gpuvet run --inject` would, so a failed rung blocks what needs it. None if the time ran out."""
     runner, results = trials.runner(), []
-    runner.settings, runner.failed_rungs = Settings(inject=fault.name, canary=fault.canary), {}
+    runner.settings, runner.rungs = Settings(inject=fault.name, canary=fault.canary), Rungs()
     for cases in reached(fault, processes):
         runner.end_process()
         for case, following in itertools.zip_longest(cases, cases[1:]):
@@ -75,7 +76,7 @@ def rerun(trials: Trials, fault: Fault, processes: list[Process], seed: int, dea
             results.append(runner.run(case, seed, following))
     seen = {result.key.case for result in results}
     others = [visit.case for process in processes for visit in process if visit.case.id not in seen]
-    return results + [runner.run(case, seed) for case in others if runner.failed_rungs.keys() & case.after]
+    return results + [runner.run(case, seed) for case in others if runner.rungs.among(case.after)]
 
 
 def gather(options: argparse.Namespace) -> None:

@@ -38,7 +38,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to `gpuvet fuzz`.")
     parser.add_argument("--seconds", type=float, default=20)
     options, others = parser.parse_known_args()
-    rates = [rate(length, [f"--seconds={options.seconds}", *others]) for length in ("short", "long")]
+    limits = [f"--seconds={options.seconds}", "--shrink-seconds=0.5"]
+    rates = [rate(length, [*limits, *others]) for length in ("short", "long")]
     return int(min(rates) < WANTED)
 
 

@@ -16,7 +16,7 @@ class Defect(NamedTuple):
 
 def _miscompiled(name: str, about: str, inputs: str, wrong: int) -> Defect:
     case, line = f"defects/compiler[chain={name.replace('-', '_')}]", f"RESULT r {inputs} bad=1 value={wrong}"
-    return Defect(name, about, case, [line], drivers=["580.178"], gpus=["H200"])
+    return Defect(name, about, case, [line], drivers=["580.178"], gpus=["H100", "H200"])
 
 
 DEFECTS = [
@@ -107,7 +107,7 @@ DEFECTS = [
         "contract/graph_edges.mixed_data",
         ["RESULT removed_with_other_data bad=1 value=CUDA_SUCCESS"],
         drivers=["580.178"],
-        gpus=["H200"],
+        gpus=["H100", "H200"],
     ),
     Defect(
         "global-alignment",
@@ -151,7 +151,7 @@ DEFECTS = [
         "contract/pools.freed_at_once",
         ["RESULT USED_MEM_CURRENT bad=1 value=1048576"],
         drivers=["580.178"],
-        gpus=["H200"],
+        gpus=["H100", "H200"],
     ),
     Defect(
         "unmapped-tail",
@@ -159,7 +159,7 @@ DEFECTS = [
         "contract/arrays.mixed_list",
         ["RESULT texel of=tail bad=1 value=0"],
         drivers=["580.178"],
-        gpus=["H200"],
+        gpus=["H100", "H200"],
     ),
     Defect(
         "lost-border-colour",
@@ -167,7 +167,7 @@ DEFECTS = [
         "contract/textures.border_colour",
         ["RESULT borderColor bad=1 value=0.0+0.0+0.0+0.0"],
         drivers=["580.178"],
-        gpus=["H200"],
+        gpus=["H100", "H200"],
     ),
     Defect(
         "absent-view",
@@ -175,7 +175,7 @@ DEFECTS = [
         "contract/textures.no_view",
         ["RESULT refused bad=1 value=CUDA_SUCCESS"],
         drivers=["580.178"],
-        gpus=["H200"],
+        gpus=["H100", "H200"],
     ),
 ]
 

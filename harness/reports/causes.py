@@ -78,7 +78,14 @@ def _of_targets(targets: list[list[Result]], passed: list[Result]) -> Iterator[C
     failed = [first for first, *_ in repeats.values()]
     failing = {result.key.case for result in failed}
     passed = list({result.key.case: result for result in passed if result.key.case not in failing}.values())
-    for group, suspects in _groups(failed, passed):
+    leaks = _grouped(failed, clues.leaked_to)
+    others = leaks.pop("", [])
+    for library, group in leaks.items():  # what such a case then does says nothing of the layer's own code
+        group.sort(key=lambda result: (result.outcome != "error", _size(result)))
+        every = [each for one in group for each in repeats[_likeness(one)]]
+        evidence = symptoms.evidence(group, [], passed)
+        yield Cause(f"Calls leak past the layer, to {library}"[:_TITLE], [clues.LOOKUP], every, evidence)
+    for group, suspects in _groups(others, passed):
         title, evidence = symptoms.title(group, suspects), symptoms.evidence(group, suspects, passed)
         group.sort(key=lambda result: (symptoms.kind(result) != title.kind, _size(result) - _focus(result, suspects)))
         yield Cause(

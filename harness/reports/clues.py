@@ -20,6 +20,7 @@ _RELEASES = re.compile(r"Destroy|Free|Unload|Release|Unregister|Unmap")
 _MAKES = re.compile(r"Create|Alloc|Register|Map$|Load|Record|Add|Begin|Instantiate|Retain|Push|Set|Import|Open")
 _EARLIER = {"NOT_READY": WAITS, "OUT_OF_MEMORY": _RELEASES}  # statuses that tell of other calls' work left undone
 _SPOILED = re.compile(r"(bytes|words|elements|are) (wrong|right|differ|changed)|wrong values")
+_LEAK = re.compile(r"(?:leak past the layer to|finds past the layer, in) (.+?)(?:: cu|$)", re.MULTILINE)
 # Only a process's first case calls these. A failure ends its process, so they would seem to go with failing.
 _START = frozenset(["cuInit", "cuDeviceGet", "cuDeviceGetCount", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent"])
 _KERNELS = frozenset([LOADER, "cuModuleGetFunction"])
@@ -84,6 +85,12 @@ def culprit(result: Result) -> str:
     return "" if result.outcome == "error" and STICKY.search(status) else function
 
 
+def leaked_to(result: Result) -> str:
+    """The libcuda, past the layer under test, that some of its calls went to."""
+    found = _LEAK.search("\n".join([result.summary, *result.details]))
+    return found[1] if found else ""
+
+
 def spoiled(result: Result) -> bool:
     """Whether memory held the wrong bytes, as against a call giving a wrong answer."""
     return bool(result.damage or _SPOILED.search(result.summary))
@@ -115,6 +122,7 @@ def exposure(result: Result) -> dict[str, float]:
     """For each function that the case calls, how hard it tries it, against 1 for scaffolding."""
     (area, _, rest), names = result.key.case.partition("/"), called(result)
     subjects = {*result.covers, *_named(rest, names), *_said(result, names)[:1], culprit(result)}
+    subjects |= {LOADER} if area == "compiler" else set()
     return {name: _exposure(name, area, name in subjects, _words(rest)) for name in names}
 
 

@@ -9,7 +9,7 @@ from gpuvet.reports.causes import Cause
 from gpuvet.reports.summary import Summary
 from gpuvet.result import Result
 
-_IN_FULL = 8  # causes; any others get a line each
+_IN_FULL = 8  # causes. Of more than that, the first half as many are told in full, and the others get a line each
 _LISTED = 4  # of a cause's other cases; past that they are counted by program
 _WHOLE = 15  # failures that a run ends with, evidence and all
 _WIDTH = 240
@@ -19,11 +19,11 @@ def lines(summary: Summary, whole: bool = False) -> Iterator[str]:
     """With `whole`, every failure follows its cause, with all its evidence."""
     folded = False
     for number, cause in enumerate(summary.causes, 1):
-        yield f"{heading(number, cause)} ({extent(cause)})"
-        if not whole and number > _IN_FULL:
-            yield f"  simplest: {_line(summary, cause.simplest)}"
-            folded |= len(cause.results) > 1
+        if not whole and len(summary.causes) > _IN_FULL and number > _IN_FULL // 2:
+            yield f"{heading(number, cause)} ({extent(cause)}); simplest: {summary.name(cause.simplest)}"
+            folded = True
             continue
+        yield f"{heading(number, cause)} ({extent(cause)})"
         if cause.suspects:
             yield f"  suspects: {text.some(cause.suspects, 8)}"
         yield from (f"  - {line}" for line in cause.evidence)

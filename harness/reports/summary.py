@@ -1,5 +1,6 @@
 """The verdict on one run or on the shards of one, and the lines that explain it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -66,9 +67,9 @@ class Summary:
             for target in self.targets:
                 yield f"{target}: {tally([result for result in self.results if result.key.target == target])}"
         for outcome in ("skip", "blocked", "unfinished"):
-            reasons = Counter(result.summary for result in self.results if result.outcome == outcome)
+            reasons = Counter(_reason(result) for result in self.results if result.outcome == outcome)
             yield from _few([f"{count} {outcome}: {reason}" for reason, count in reasons.most_common()], 2 * _SHOWN)
-        yield from self.defects()
+        yield from self._defects_in_brief() if self.causes and len(list(self.defects())) > 3 else self.defects()
         flakes = [result for result in self.results if result.verdict == "flaky"]
         yield from (f"known flake {self.name(result)}: {result.outcome}" for result in flakes)
         for key, rounds in self.no_flakes.items():
@@ -84,6 +85,13 @@ class Summary:
                 strict = "" if result.excused else ", not excused under --strict"
                 shown.setdefault(f"{text.defect(known)}{strict}: {known.about}", []).append(self.name(result))
         return (f"{words}; in {text.some(names)}" for words, names in shown.items())
+
+    def _defects_in_brief(self) -> Iterator[str]:
+        """A red report keeps its room for the causes."""
+        names: dict[str, dict[str, None]] = {}
+        for known in (known for result in self.results for known in result.defects):
+            names.setdefault(known.unlisted and f" (not yet listed for {known.unlisted})", {})[known.name] = None
+        return (f"known defects{unlisted}: {', '.join(own)}" for unlisted, own in names.items())
 
     def scope(self) -> list[str]:
         """What the verdict covers, and what it leaves out."""
@@ -108,6 +116,11 @@ class Summary:
                 yield f"{text.name(key, len(self.targets) > 1)} failed {rate}, seeds {', '.join(_few(seeds, 50))}"
         if steady:
             yield f"{steady} repeated cases failed in none of their rounds"
+
+
+def _reason(result: Result) -> str:
+    """Cases that lack memory are counted together, whatever each needs."""
+    return re.sub(r"^needs [\d.]+ MiB; (--memory and free memory allow)", r"needs more than \1:", result.summary)
 
 
 def _counts_as_run(result: Result) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from gpuvet.guest_runner.api.status import in_words
 from gpuvet.reports import clues, text
 from gpuvet.result import Result
 
@@ -49,7 +50,7 @@ def title(group: Sequence[Result], suspects: Sequence[str]) -> Title:
 
 def _words(group: Sequence[Result], suspects: Sequence[str]) -> str:
     first, suspect = group[0], suspects[0] if suspects else ""
-    status = clues.blamed(first).status
+    status = in_words(clues.blamed(first).status)
     functions = [name for name, _ in Counter(clues.blamed(result).function for result in group).most_common() if name]
     after = f" after {suspect}" if suspect and suspect not in functions else ""
     if kind(first) == _FAULT:
@@ -119,10 +120,14 @@ def evidence(group: Sequence[Result], suspects: Sequence[str], passed: Sequence[
     if len(group) > 1:
         if shapes := [f"in {count}, {words}" for words, count in _shapes(group) if count > 1]:
             lines.append("; ".join(shapes))
-        failed = Counter(" ".join(clues.blamed(result)).strip() for result in group if clues.blamed(result).function)
+        failed = Counter(_short(clues.blamed(result)) for result in group if clues.blamed(result).function)
         if len(failed) > 1 or 0 < failed.total() < len(group):
             lines.append(f"calls that failed: {text.some([f'{call} ({n})' for call, n in failed.most_common()])}")
     return lines
+
+
+def _short(blame: clues.Blame) -> str:
+    return f"{blame.function} {in_words(blame.status).partition(',')[0]}".strip()
 
 
 def _calls(group: Sequence[Result], suspect: str, passed: Sequence[Result]) -> Iterator[str]:
