@@ -28,8 +28,8 @@ from gpuvet import baseline, config, journal
 from gpuvet.guest_runner.faults import FAULTS, Fault, generic, named
 from gpuvet.reports import causes
 from gpuvet.result import DRIVER_FAULTS, Result
-from gpuvet.run.runner import LADDER
 from gpuvet.run.rungs import Rungs
+from gpuvet.run.runner import LADDER
 from gpuvet.run.settings import Settings
 from gpuvet.selftest.hunt import inapplicable
 from gpuvet.selftest.trials import Process, Trials

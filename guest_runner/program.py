@@ -37,6 +37,7 @@ class Spec:
     faults: bool
     covers: tuple[str, ...]
     declared_in: str  # a module's name
+    files: tuple[str, ...] = ()
 
 
 def program(
@@ -51,6 +52,7 @@ def program(
     fresh: bool = False,
     faults: bool = False,
     covers: Names = (),
+    files: Sequence[str] = (),
 ) -> Callable[[Run], Run]:
     """Makes cases of `function(gpu, data, **params)`, which yields one value for each that the oracle expects.
 
@@ -63,6 +65,7 @@ def program(
     faults: each case faults the device on purpose, so its process ends and the Xids of a faulty program are allowed.
         They skip where others use the GPU.
     covers: the driver's functions that the check proves, given as `needs` is. The selftest holds it to that.
+    files: data files or folders, relative to the program's file. They go to the target; `data.file(name)` finds one.
 
     Stack the decorator to give some cases other settings.
     """
@@ -70,6 +73,8 @@ def program(
         cases = [dict(zip(cases, values, strict=True)) for values in itertools.product(*cases.values())]
     if not cases:
         raise ValueError("cases= is empty")
+    if isinstance(files, str) or not all(isinstance(name, str) for name in files):
+        raise ValueError("files= must be a list of names")
     listed = [dict(params) for params in cases]
     groups = [[params] for params in listed] if callable(needs) or callable(covers) else [listed]
     _checked("level", [level], LEVELS)
@@ -84,7 +89,9 @@ def program(
         features = _checked("feature", needs(group[0]) if callable(needs) else needs, FEATURES) + implied
         proven = _checked("function", covers(group[0]) if callable(covers) else covers, ())
         rungs = _checked("rung", after, RUNGS)
-        made.append(Spec(oracle, group, level, features, rungs, timeout, context, fresh, faults, proven, caller))
+        made.append(
+            Spec(oracle, group, level, features, rungs, timeout, context, fresh, faults, proven, caller, (*files,))
+        )
 
     def mark(function: Run) -> Run:
         vars(function).setdefault("gpuvet_specs", [])[:0] = made

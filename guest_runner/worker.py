@@ -125,6 +125,11 @@ class Worker:
         self._tell(facts={"served": served.survey(self._device.door)})
         self._tell(facts={"export_tables": served.export_tables(self._device.door)})
 
+    def _trace(self, **options: Any) -> dict[str, Any]:
+        from gpuvet.guest_runner import collector
+
+        return {"outcome": "pass", **collector.run(self._write_trace, **options)}
+
     def _health(self) -> None:
         probe.check_health(self._device)
 
@@ -152,12 +157,14 @@ class Worker:
         self._driver.restart()
         self._unfinished = None
         self._driver.barred = barred or {}
-        run = getattr(_load(source[0], tuple(source[1]))[0], function[0])
+        module = _load(source[0], tuple(source[1]))[0]
+        run = getattr(module, function[0])
         spec: program.Spec = run.gpuvet_specs[function[1]]
         self._faulted = spec.faults
         if "jit" in spec.needs:  # the driver reads this as it starts
             os.environ["CUDA_CACHE_DISABLE"] = "1"
-        data, gpu = Data(seed, case), Gpu(self._device, _image(*image), self._say, memory, greedy)
+        data = Data(seed, case, Path(str(module.__file__)).parent, spec.files)
+        gpu = Gpu(self._device, _image(*image), self._say, memory, greedy)
         gpu.image.parameter_names = parameter_names
         if self._seam:
             self._seam.begin_case(gpu.image)

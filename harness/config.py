@@ -18,6 +18,7 @@ from gpuvet.files import read_text
 Seconds = Annotated[float, Meta(gt=0, le=1e6)]
 Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 Word = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
+Env = dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], Text]
 DeviceName = Annotated[str, Meta(pattern=r"^(software|all|((?i:GPU|MIG)-)?[0-9a-fA-F-]{36})$")]
 
 _NAME = re.compile(r"[\w.+-]+", re.ASCII)
@@ -47,7 +48,7 @@ class Target(Table, kw_only=True):
     code: Literal["cubin", "ptx"] = "cubin"
     python: Word = "python3"
     workdir: Word = "~/.cache/gpuvet"
-    env: dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], Text] = {}
+    env: Env = {}
     interpreter: Path | None = None
     wheels: Path | None = None
     shared: bool = False
@@ -106,14 +107,38 @@ KINDS: dict[str, type[Target]] = {"local": Local, "ssh": Ssh, "qemu": Qemu, "com
 
 
 class Executable(Table):
-    path: Path
+    path: Path | None = None  # on the host. It may be a pattern
+    command: Text | list[Text] = []  # on the target
     args: list[Text] = []
+    env: Env = {}
     files: list[Path] = []
+    beside: list[Annotated[str, Meta(pattern=r"^[^/\x00][^\x00]*$")]] = []  # patterns, in the executable's own folder
+    exclude: list[Word] = []
+    must_match: list[Word] = []
+    must_not_match: list[Word] = []
     expected: Path | None = None
     skip_code: Annotated[int, Meta(ge=1, le=255)] = 77
     timeout: Seconds = 60
     faults: bool = False
     level: Literal["smoke", "standard", "full"] = "standard"
+
+    def __post_init__(self) -> None:
+        if bool(self.path) == bool(self.argv):
+            raise ValueError("it needs either a `path` on the host or a `command` on the target")
+        if (self.beside or self.exclude) and not self.path:
+            raise ValueError("`beside` and `exclude` go with `path`")
+        for pattern in [*self.beside, str(self.path)]:
+            if any("**" in part != "**" for part in pattern.split("/")) or not Path(pattern).parts:
+                raise ValueError(f"{pattern!r} is no pattern of files: ** stands for folders, between slashes")
+        for pattern in (*self.must_match, *self.must_not_match):
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is no regular expression: {error}") from None
+
+    @property
+    def argv(self) -> list[str]:
+        return shlex.split(self.command) if isinstance(self.command, str) else self.command
 
 
 class _File(Table):

@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,16 @@ Shape = int | tuple[int, ...]
 class Data:
     """The inputs of one case. The same label gives the same values; another case or seed gives others."""
 
-    def __init__(self, seed: int, case: str) -> None:
+    def __init__(self, seed: int, case: str, folder: Path = Path(), files: Sequence[str] = ()) -> None:
         self.seed = seed
         self.case = case
+        self._files = {name: folder / name for name in files}
+
+    def file(self, name: str) -> Path:
+        """Where one of the program's `files=` lies, here."""
+        if name not in self._files:
+            raise ValueError(f"{name!r} is not in this program's files=")
+        return self._files[name]
 
     def key(self, label: str) -> int:
         """One 64-bit number."""

@@ -21,17 +21,19 @@ BELOW = {
 # The folders of harness/, each with those that it may import. All may import the files beside them.
 ROOMS = {
     "toolchain": set(),
+    "shim": set(),
     "targets": set(),
     "reports": set(),
     "suite": {"toolchain"},
-    "run": {"suite", "targets", "toolchain"},
+    "run": {"shim", "suite", "targets", "toolchain"},
     "selftest": {"run", "reports", "suite", "targets", "toolchain"},
-    "diagnose": {"run", "reports", "suite", "targets", "toolchain"},
+    "trace": {"run", "shim", "targets"},
+    "diagnose": {"trace", "run", "reports", "suite", "targets", "toolchain"},
     "fuzz": {"diagnose", "run", "reports", "suite", "toolchain"},
     "plugin": {"run", "reports", "suite"},
-    "commands": {"diagnose", "fuzz", "selftest", "run", "reports", "suite", "toolchain"},
+    "commands": {"diagnose", "fuzz", "selftest", "trace", "run", "reports", "suite", "targets", "toolchain"},
 }
-LIBRARIES = {"programs": {"numpy", "cuda"}, "guest_runner": {"numpy", "cuda"}, "oracles": {"numpy"}}
+LIBRARIES = {"programs": {"numpy", "cuda", "torch", "triton"}, "guest_runner": {"numpy", "cuda"}, "oracles": {"numpy"}}
 
 
 def imports(path):

@@ -11,6 +11,11 @@ _OUTLIVE_A_CASE = ("CUcontext", "CUmodule", "CUfunction")
 _END = 1 << 64
 
 
+def word_for(kind: str) -> str:
+    """With which the names of a type of handle begin."""
+    return _WORDS.get(kind) or kind.removeprefix("CU")
+
+
 class Memo(dict[Any, Any]):
     """`memo[value]` is `function(value)`, at the speed of a dict the second time. Every call is read through these."""
 
@@ -30,7 +35,7 @@ class Handles:
     def __init__(self, kind: str, words: Memo) -> None:
         self.names: dict[int, str] = {}
         self.shown = Memo(self._show)
-        self._word, self._words = _WORDS.get(kind) or kind.removeprefix("CU"), words
+        self._word, self._words = word_for(kind), words
         self._numbers = itertools.count(1)
 
     def restart(self) -> None:

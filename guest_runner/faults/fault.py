@@ -97,7 +97,7 @@ class Fault:
     canary: bool = False  # results come out right, and only --canary can tell
     jit: bool = False  # it hands the driver PTX in place of a cubin
     nulls: bool = False  # it also sees calls with a null output, which comes back as None
-    native: bool = False  # it is in libcuda.c, for programs that do not pass through Python
+    native: bool = False  # it is in harness/shim/faults.c, for programs that do not pass through Python
 
 
 FAULTS: dict[str, Fault] = {}

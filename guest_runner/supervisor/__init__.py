@@ -4,4 +4,16 @@ The host sends these modules down the pipe at each connection, so they import on
 """
 
 # Each after its imports.
-MODULES = ("wire", "ring", "store", "kernel_log", "postmortem", "aside", "bad_counts", "child", "family", "main")
+MODULES = (
+    "wire",
+    "ring",
+    "store",
+    "kernel_log",
+    "postmortem",
+    "aside",
+    "bad_counts",
+    "patterns",
+    "child",
+    "family",
+    "main",
+)

@@ -8,11 +8,11 @@ _ESCAPES = re.compile(
 )
 _CONTROLS = bytes([*range(0x09), *range(0x0E, 0x20)])  # each of those starts with one
 _NOT_ZERO = re.compile(rb"(?<![\w-])bad=(?!0+(?:\.0*)?(?![\w.]))")
-_MAX_LINE = 1 << 16
-_SHOWN = 200
+MAX_LINE = 1 << 16
+SHOWN = 200
 
 
-def _plain(text: bytes) -> bytes:
+def plain(text: bytes) -> bytes:
     """The pattern is slow, so a flood of ordinary text is spared it."""
     return text if len(text.translate(None, _CONTROLS)) == len(text) else _ESCAPES.sub(b"", text)
 
@@ -25,18 +25,18 @@ class BadCounts:
     def feed(self, data: bytes) -> None:
         whole, _, self._partial = (self._partial + data).rpartition(b"\n")
         self._search(whole)
-        if len(self._partial) > _MAX_LINE:
+        if len(self._partial) > MAX_LINE:
             # Its end may cut a count in two, so that waits for more. The rest of a RESULT line is still one.
             line = self._partial
-            self._search(line, spared=_SHOWN)
-            self._partial = (b"RESULT " if b"RESULT" in _plain(line) else b"") + line[-_MAX_LINE // 8 :]
+            self._search(line, spared=SHOWN)
+            self._partial = (b"RESULT " if b"RESULT" in plain(line) else b"") + line[-MAX_LINE // 8 :]
 
     def _search(self, text: bytes, spared: int = 0) -> None:
-        if self.found or b"bad=" not in (text := _plain(text)):
+        if self.found or b"bad=" not in (text := plain(text)):
             return
         for line in text.split(b"\n") if _NOT_ZERO.search(text) else ():
             _, marked, rest = line.partition(b"RESULT")
             if (count := _NOT_ZERO.search(rest)) and count.end() <= len(rest) - spared:
-                shown = rest[max(0, count.start() - _SHOWN) : count.end() + _SHOWN]
+                shown = rest[max(0, count.start() - SHOWN) : count.end() + SHOWN]
                 self.found = " ".join((marked + shown).decode(errors="replace").split())
                 return

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from . import ring, wire
 from .bad_counts import BadCounts
+from .patterns import Patterns
 
 _WANTED = re.compile(f"(?m)RESULT|METRIC|^VALUES \\S+$|{wire.EVENT}|{wire.TRACED}|{wire.AWAITED}".encode())
 _HINTS = (b"RESULT", b"METRIC", b"VALUES ", b"GPUVET")  # a wanted line has one, and these are quick to look for
@@ -21,10 +22,10 @@ _PIPE_READS = 17  # enough to empty a full pipe, and an end for a process that n
 class Child:
     """Standard output is searched for our lines; the rest of it and standard error are clipped.
 
-    Both are searched whole for a count of wrong values, so that clipping cannot hide one.
+    Both are searched whole for a count of wrong values and for `patterns`, so that clipping cannot hide one.
     """
 
-    def __init__(self, number: int, send: Callable[[wire.Message, bytes], None]) -> None:
+    def __init__(self, number: int, send: Callable[[wire.Message, bytes], None], patterns: list[str]) -> None:
         self.number = number
         self.pid = 0
         self._send = send
@@ -36,6 +37,7 @@ class Child:
         self._ring = ring.Ring(self.far_ends[3])
         self._told: list[ring.Slot] = []
         self._counts = {self.stdout: BadCounts(), self.stderr: BadCounts()}
+        self._patterns = {self.stdout: Patterns(patterns), self.stderr: Patterns(patterns)}
         self._output = wire.Clip()
         self._partial = b""
         self._lines: list[str] = []
@@ -71,6 +73,7 @@ class Child:
                     self.open.discard(fd)
                     break
                 self._counts[fd].feed(data)
+                self._patterns[fd].feed(data)
                 if fd == self.stdout:
                     self._sift(data)
                 else:
@@ -95,9 +98,10 @@ class Child:
         self.drain()
         if self._partial:
             self._sift(b"\n")
-        for counts in self._counts.values():
-            counts.feed(b"\n")
-        self.report(status=status)
+        for fd in self._counts:
+            self._counts[fd].feed(b"\n")
+            self._patterns[fd].feed(b"\n")
+        self.report(status=status, matched=self._patterns[self.stderr].found | self._patterns[self.stdout].found)
         os.close(self.stdout)
         os.close(self.stderr)
         # In a thread, because a process that inherited the pipe may be holding up a write.

@@ -191,12 +191,14 @@ class Supervisor:
         )
         self._server_end.close()
 
-    def do_spawn(self, child: int, argv: list[str] | None, env: dict[str, str], cwd: str | None, plain: bool) -> None:
+    def do_spawn(
+        self, child: int, argv: list[str] | None, env: dict[str, str], cwd: str | None, plain: bool, patterns: list[str]
+    ) -> None:
         """No argv means a worker. A plain process gets this one's environment, not the target's."""
         request: wire.Message = {"child": child, "argv": argv or self._worker_argv, "cwd": cwd, "plain": plain}
         request["env"] = {**(os.environ if plain else self._preload), **env}
         with self._state:
-            started = self._children[child] = Child(child, self._send)
+            started = self._children[child] = Child(child, self._send, patterns)
         socket.send_fds(self._server, [json.dumps(request).encode()], started.far_ends)
         for fd in started.far_ends:
             os.close(fd)

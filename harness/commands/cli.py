@@ -134,13 +134,19 @@ def report(
 
 
 @app.command()
-def support(runs: Annotated[list[Path], typer.Argument(help="Run folders: one run, its shards, or several.")]) -> None:
+def support(
+    runs: Annotated[list[Path], typer.Argument(help="Run folders: one run, its shards, or several.")],
+    traced: Annotated[
+        Path | None, typer.Option("--for", metavar="TRACE", help="Only what that application needs.")
+    ] = None,
+) -> None:
     """Say which of the driver's functions work, and what to implement next."""
     from gpuvet import journal
-    from gpuvet.commands.support import lines
+    from gpuvet.commands.support import for_application, lines
     from gpuvet.reports.summary import Summary
 
-    say("\n".join(lines(Summary([journal.read(path) for path in runs]))))
+    summary = Summary([journal.read(path) for path in runs])
+    say("\n".join(for_application(summary, traced) if traced else lines(summary)))
 
 
 @app.command()
@@ -259,6 +265,28 @@ def diagnose(
     from gpuvet.commands.diagnose import run
 
     raise typer.Exit(run(run_folder, causes or [], seconds, config_file, say))
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def trace(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="As it is run on the target.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the trace goes.")],
+    targets: Targets = None,
+    against: Annotated[Path | None, typer.Option(metavar="DIR", help="A trace to hold this one to.")] = None,
+    runs: Annotated[int | None, typer.Option(min=1, max=20, help="Of a reference. Default: 3.")] = None,
+    no_waits: Annotated[bool, typer.Option("--no-waits", help="Add no waits, and compare only downloads.")] = False,
+    lockstep: Annotated[bool, typer.Option("--lockstep", help="Tell the host of each call before making it.")] = False,
+    inject: Annotated[str | None, typer.Option(metavar="FAULT", help="Put a runtime-* fault beneath it.")] = None,
+    timeout: Annotated[float | None, typer.Option(min=0.001, help="Seconds for one run. Default: no limit.")] = None,
+    config_file: ConfigFile = None,
+    scale: Scale = 1,
+) -> None:
+    """Record any command's driver calls, and find the first at which it differs from a reference."""
+    from gpuvet import config
+    from gpuvet.commands.trace import Options, run
+
+    options = Options(out, against, runs, no_waits, lockstep, inject, timeout, scale)
+    raise typer.Exit(run(_one(targets, "trace"), config.load(config_file), command, options, say))
 
 
 @app.command()

@@ -31,7 +31,7 @@ def examine(file: config.Config, names: list[str], scale: float) -> Iterator[Lin
         yield ("ok", f"host: nvcc {nvcc.version()}") if nvcc.find() else ("note", f"host: {nvcc.MISSING}")
     except Broken as error:
         yield "FAIL", f"host: {error}"
-    for entry in file.executables.values():
+    for entry in (case.executable for case in catalog.executables):
         for path in filter(None, [entry.path, entry.expected, *entry.files]):
             if not path.exists():
                 yield "FAIL", f"host: {path} does not exist"

@@ -1,11 +1,17 @@
 """`gpuvet support`, in words."""
 
+import json
+import shlex
 import textwrap
 from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
 
+from gpuvet.guest_runner.api import table
 from gpuvet.reports import support, text
 from gpuvet.reports.summary import Summary
 from gpuvet.reports.support import STATES, Runtime, Support
+from gpuvet.trace import answers, folder, reference
 
 _WIDTH = 120
 _MOST_NEXT = 15
@@ -19,6 +25,35 @@ def lines(summary: Summary) -> Iterator[str]:
             yield ""
             yield from part
         yield ""
+    yield from [*summary.scope(), *summary.labels]
+
+
+def for_application(summary: Summary, path: Path) -> Iterator[str]:
+    with ExitStack() as stack:
+        traces, spool, _ = reference.load(folder.read(path), stack)
+    abis = {symbol: table.symbol_named(symbol) for symbol in spool.index.functions}
+    needed = {table.spelled(abi) if abi else symbol for symbol, abi in abis.items()}
+    tables = [
+        json.loads(inputs)["pExportTableId"]
+        for (function, inputs), given in spool.index.queries.items()
+        if function == "cuGetExportTable" and any(answers.parse(each).status == answers.SUCCESS for each in given)
+    ]
+    for target, own in support.of(summary).items():
+        yield from text.describe(target, own.facts)
+        known = {each.name: each for each in own.functions}
+        states = {name: known[name].state if name in known else "untested" for name in sorted(needed)}
+        working = list(states.values()).count("works")
+        yield f"{shlex.join(traces.manifest.command)} calls {len(needed)} functions, of which {working} work"
+        for state in STATES[1:]:
+            names = [name for name in states if states[name] == state]
+            if state == "fails":
+                yield from (f"  fails     {name}: {textwrap.shorten(known[name].why, _WIDTH)}" for name in names)
+            else:
+                yield from _wrapped(state, names)
+        given = [own.facts.export_tables.get(name) for name in tables]
+        yield f"it asks for {len(tables)} export tables, of which {given.count(True)} are given"
+        words = {False: "no table", None: "untested"}
+        yield from (f"  {words[there]}  {name}" for name, there in zip(tables, given, strict=True) if not there)
     yield from [*summary.scope(), *summary.labels]
 
 

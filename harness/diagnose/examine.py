@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpuvet.diagnose import ending
+from gpuvet.diagnose import ending, native
 from gpuvet.diagnose.emit import Source
 from gpuvet.diagnose.ending import NOT_READY, Ending, Unwritable
 from gpuvet.diagnose.reproduce import Reproducer
@@ -51,7 +51,8 @@ class Examination:
     def run(self) -> Finding:
         try:
             if not isinstance(self._case, PythonCase):
-                raise Unwritable("it is a native program, whose calls gpuvet does not see")
+                self._note(*native.examine(self._runner, self._case, self._failure))
+                raise Unwritable("it is a native program")
             self._examine(self._case)
         except (Unwritable, Untried) as why:
             self._finding.why_not = str(why)

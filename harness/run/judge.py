@@ -4,6 +4,7 @@ import dataclasses
 import re
 from typing import NamedTuple
 
+from gpuvet.config import Executable
 from gpuvet.guest_runner.supervisor.wire import CANNOT_START
 from gpuvet.oracles import within
 from gpuvet.oracles.transcript import check_name, first_difference
@@ -79,8 +80,8 @@ def teardown(process: Process, hung: str | None) -> Judgement:
     return judgement._replace(summary=f"after the last result, {judgement.summary}")
 
 
-def native(process: Process, hung: str | None, expected: list[str] | None, skip_code: int) -> Judgement:
-    judgement = stopped(process, hung) or _exited(process, expected, skip_code)
+def native(process: Process, hung: str | None, expected: list[str] | None, entry: Executable) -> Judgement:
+    judgement = stopped(process, hung) or _exited(process, expected, entry)
     if judgement.outcome in ("pass", "skip", "broken"):
         return judgement
     return judgement._replace(check=first_check_not_passed(expected or [], process.said.lines) or judgement.check)
@@ -97,7 +98,8 @@ def _counted_wrong(process: Process) -> Judgement | None:
     return Judgement("wrong", f"the program counted wrong values: {line}", check=check_name(line)) if line else None
 
 
-def _exited(process: Process, expected: list[str] | None, skip_code: int) -> Judgement:
+def _exited(process: Process, expected: list[str] | None, entry: Executable) -> Judgement:
+    matched, skip_code = process.said.matched, entry.skip_code
     lines, output = process.said.lines, process.said.output.text()
     if process.status and (unstarted := _NOT_STARTED.match(output)):
         return Judgement("broken", unstarted[0].removeprefix("gpuvet: "))
@@ -107,9 +109,13 @@ def _exited(process: Process, expected: list[str] | None, skip_code: int) -> Jud
         return Judgement("wrong", difference[0], tuple(difference[1]))
     if counted := _counted_wrong(process):
         return counted
+    if barred := next((pattern for pattern in entry.must_not_match if pattern in matched), None):
+        return Judgement("wrong", f"its output must not match {barred!r}, and has: {matched[barred]}")
     if process.status == skip_code:
         last = output.strip().rpartition("\n")[2][:200]
         return Judgement("skip", f"exit status {skip_code}{f': {last}' if last else ''}")
     if process.status:
         return Judgement("error", f"the program {process.how_it_ended()}")
+    if lacking := next((pattern for pattern in entry.must_match if pattern not in matched), None):
+        return Judgement("wrong", f"no line of its output matches {lacking!r}")
     return Judgement("pass")

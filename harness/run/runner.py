@@ -1,6 +1,7 @@
 """Runs cases on one target. Whatever happens there, each case gets a result, in bounded time."""
 
 import functools
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -15,7 +16,7 @@ from gpuvet.errors import Broken, Lost, UserError
 from gpuvet.guest_runner.api import trace
 from gpuvet.guest_runner.api.entry import NO_LOOKUP
 from gpuvet.result import PROBE, Damage, Facts, Key, Result, printable
-from gpuvet.run import evidence, faulty_library, judge, native, printf_log
+from gpuvet.run import evidence, judge, native, printf_log
 from gpuvet.run.collectors import Followed
 from gpuvet.run.defects import Symptoms
 from gpuvet.run.judge import Judgement
@@ -23,6 +24,7 @@ from gpuvet.run.recovery import Recovery
 from gpuvet.run.rungs import Failure, Rungs
 from gpuvet.run.session import Session
 from gpuvet.run.settings import Settings
+from gpuvet.shim.build import FIRED
 from gpuvet.signals import time_limit
 from gpuvet.suite.cases import Case, NativeCase, Program, PythonCase
 from gpuvet.targets.deadlines import Deadlines
@@ -92,12 +94,7 @@ class Runner:
         result = Result(Key(self.name, case.id, round), "pass", seed)
         result.covers = list(case.spec.covers) if isinstance(case, PythonCase) else []
         self.reached = []
-        if self.session.needs_health_check and not self._given_up:
-            healthy, note = self._recovery.restore()
-            self._given_up = "" if healthy else note
-            self.session.kernel_log.take()  # what the target logged before it recovered is no fault of this case
-            if healthy and note:
-                result.notes.append(note)
+        self.recover(result.notes)
         spare = isinstance(case, PythonCase) and case.outlives_wrong
         tidy = not spare and self._worth_tidying(case, following)
         result = self._supervise(result, lambda: self._case(case, following, result), spare, tidy)
@@ -106,6 +103,18 @@ class Runner:
         if case.id.startswith(LADDER):
             self.rungs.note(result)
         return result
+
+    def recover(self, notes: list[str]) -> str:
+        """Checks the target's health if that is in doubt, and notes what it took. Gives why it cannot be used."""
+        if self.session.needs_health_check and not self._given_up:
+            healthy, note = self._recovery.restore()
+            self._given_up = "" if healthy else note
+            self.session.kernel_log.take()  # what the target logged before it recovered is no fault of the next case
+            notes += [note] if healthy and note else []
+        return self._given_up
+
+    def ready(self, case: NativeCase, seed: int) -> native.Ready:
+        return self._builds.ready(case, self.session, seed, self.settings)
 
     def end_process(self) -> None:
         """Kills one that was left open for a case that will not come."""
@@ -253,18 +262,20 @@ class Runner:
 
     def _native(self, case: NativeCase, seed: int) -> Judgement:
         machine, entry = self.session.connect(), case.executable
-        files, name, expected = self._builds.ready(case, self.facts, seed, self.settings.expected)
-        files, env = faulty_library.plant(self.settings.inject, files, self.facts)
-        folder = machine.ship(files)
-        env |= native.environment(self.session.target, seed)
+        argv, env, folder, expected = self.ready(case, seed)
+        if native.is_native(fault := self.settings.inject):
+            # The path is relative because LD_PRELOAD cannot hold a space.
+            library, folder = native.shim("faults", self.session), folder or machine.about["trees"]
+            preload = f"./{os.path.relpath(library, folder)} {env.get('LD_PRELOAD', self.facts.preload)}"
+            env |= {"GPUVET_FAULT": str(fault), "LD_PRELOAD": preload.strip()}
         self.session.kernel_log.faults_declared = entry.faults
-        self._process = machine.start([f"{folder}/{name}", *entry.args], env, cwd=folder)
+        self._process = machine.start(argv, env, cwd=folder, patterns=[*entry.must_match, *entry.must_not_match])
         self.processes += 1
         hung = machine.watch(self._process, entry.timeout, until_exit=True)
         if entry.faults:
             self.session.kernel_log.faulted_pids.add(self._process.pid)
-        self._process.said.fired = faulty_library.FIRED in self._process.said.output.text()
-        return judge.native(self._process, hung, expected, entry.skip_code)
+        self._process.said.fired = FIRED in self._process.said.output.text()
+        return judge.native(self._process, hung, expected, entry)
 
     def _supervise(
         self, result: Result, attempt: Callable[[], Judgement], spare: bool = False, tidy: bool = False

@@ -62,7 +62,9 @@ class PythonCase:
     def expected(self, seed: int) -> list[str]:
         try:
             lines, elements = [], 0
-            for expected in self.spec.oracle(Data(seed, self.id), **self.params):
+            for expected in self.spec.oracle(
+                Data(seed, self.id, self.program.path.parent, self.spec.files), **self.params
+            ):
                 lines += expected.line().split("\n")
                 elements += expected.value.reference.size if isinstance(expected.value, Within) else 0
                 if elements > MAX_ELEMENTS:
@@ -79,7 +81,7 @@ class PythonCase:
 
 @dataclass(eq=False)
 class NativeCase:
-    """A .cu with its own main(), or a prebuilt executable."""
+    """A .cu with its own main(), a prebuilt executable, or a command that is on the target."""
 
     id: str
     program: Program

@@ -12,7 +12,7 @@ from pathlib import Path
 from gpuvet import config, programs
 from gpuvet.errors import UserError
 from gpuvet.guest_runner.program import load, specs
-from gpuvet.suite import folders, kernels, sequences, sources
+from gpuvet.suite import executables, folders, kernels, sequences, sources
 from gpuvet.suite.cases import Case, NativeCase, Program, PythonCase
 
 BUILT_IN = Path(programs.__path__[0]).resolve()
@@ -23,12 +23,14 @@ class Catalog:
     def __init__(self, settings: config.Config) -> None:
         self._config = settings
         self._loaded: dict[Path, list[Case]] = {}
-        self._executables = [_executable(name, entry) for name, entry in settings.executables.items()]
+        self.executables = [
+            case for each in settings.executables.items() for case in executables.cases(*each, settings.path)
+        ]
 
     def everything(self) -> list[Case]:
         """The built-in and the configured cases, at every level."""
         found = [case for path in (BUILT_IN, *self._config.programs) for case in self.at(path)]
-        return ordered([*found, *self._executables])
+        return ordered([*found, *self.executables])
 
     def known_ids(self) -> set[str]:
         """Of everything(), and of all else loaded so far. A file that fails to load is an error only if it is run."""
@@ -37,7 +39,7 @@ class Catalog:
                 with suppress(UserError):
                     if not passed_over:
                         self.in_file(path)
-        return {case.id for case in chain(*self._loaded.values(), self._executables)}
+        return {case.id for case in chain(*self._loaded.values(), self.executables)}
 
     def built_in_ids(self) -> set[str]:
         return {case.id for case in self.at(BUILT_IN)}
@@ -58,7 +60,7 @@ class Catalog:
         else:
             is_kernels = path.suffix == ".cu" and path.with_suffix(".py").exists() and not sources.has_main(path)
             path = path.with_suffix(".py") if is_kernels else path
-            cases = [case for case in self._executables if path == case.program.path.resolve()]
+            cases = [case for case in self.executables if path == case.program.path.resolve()]
             cases += self.in_file(path, named=not cases)
         if not cases:
             why = f"{path} holds no program: a .py that uses @program, or a .cu with a main()"
@@ -84,7 +86,7 @@ class Catalog:
         own = [path for path in paths if os.path.exists(path) and not path.is_relative_to(BUILT_IN)]  # noqa: PTH110
         entries = [entry for path in own for entry in (folders.walk(path) if path.is_dir() else [(path, "")])]
         cases = [case for path, cases in self._loaded.items() if not path.is_relative_to(BUILT_IN) for case in cases]
-        return list(folders.not_run(entries, [*cases, *self._executables])) if entries else []
+        return list(folders.not_run(entries, [*cases, *self.executables])) if entries else []
 
 
 def ordered(cases: Iterable[Case]) -> list[Case]:
@@ -115,11 +117,22 @@ def _python(path: Path, project: Path) -> Iterator[PythonCase]:
         raise UserError(f"cannot load {path}{line}: {type(error).__name__}: {error}") from None
     program.about = _first_paragraph(module)
     for name, index, spec in specs(module):
+        program.files += _data_files(program, spec.files)
         stem = program.id if name == "run" else f"{program.id}.{name}"
         for params in spec.cases:
             values = "-".join(f"{key}={value}" for key, value in params.items())
             about = _first_paragraph(getattr(module, name))
             yield PythonCase(f"{stem}[{values}]" if values else stem, program, (name, index), spec, params, about)
+
+
+def _data_files(program: Program, names: Sequence[str]) -> Iterator[Path]:
+    for name in names:
+        path = Path(os.path.normpath(program.path.parent / name))
+        if not path.exists():
+            raise UserError(f"{program.path} names {name} in files=, and there is no {path}")
+        if os.path.isabs(name) or not path.is_relative_to(program.base):  # noqa: PTH117
+            raise UserError(f"{program.path} names {name} in files=: give a relative path within {program.base}")
+        yield from path.rglob("*") if path.is_dir() else [path]
 
 
 def _first_paragraph(thing: object) -> str:
@@ -134,8 +147,3 @@ def _native(path: Path) -> NativeCase:
     # The user asked for this one, so it runs at any level, and a missing nvcc is an error, not a skip.
     entry = config.Executable(path=path, level="smoke")
     return NativeCase(program.id, program, entry, from_source=True, needs=("libcuda",))
-
-
-def _executable(name: str, entry: config.Executable) -> NativeCase:
-    program = Program(f"executables/{name}", entry.path)
-    return NativeCase(program.id, program, entry, from_source=False)

@@ -86,12 +86,12 @@ def native_lines(case: NativeCase, seed: int, built: Path | None = None) -> list
     entry = case.executable
     if not case.from_source:
         return [line for frame in read_file(entry.expected) for line in frame.lines] if entry.expected else None
-    printed = nvcc.emit(built or nvcc.build(entry.path, None), entry.path, seed, entry.timeout)
+    printed = nvcc.emit(built or nvcc.build(case.program.path, None), case.program.path, seed, entry.timeout)
     try:
         results = [line for line in map(transcript.marked, printed) if line and line.startswith("RESULT")]
         return transcript.read_expected(results)[0].lines
     except Malformed as error:
-        raise Broken(f"what {entry.path.name} --emit prints cannot be an expectation: {error}") from None
+        raise Broken(f"what {case.program.path.name} --emit prints cannot be an expectation: {error}") from None
 
 
 def emit(cases: Sequence[Case], seed: int, folder: Path, catalog: Catalog) -> Iterator[str]:

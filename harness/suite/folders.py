@@ -48,7 +48,7 @@ def files_of(case: Case) -> list[Path]:
     if case.from_source:
         return sources.with_includes(program.path)
     entry = case.executable
-    named = [entry.path, *entry.files, *filter(None, [entry.expected])]
+    named = filter(None, [entry.path, *entry.files, entry.expected])
     return [file for path in named for file in (path.rglob("*") if path.is_dir() else [path])]
 
 

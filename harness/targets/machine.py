@@ -6,7 +6,7 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import platformdirs
 
@@ -92,11 +92,12 @@ class Machine:
         env: dict[str, str] | None = None,
         cwd: str | None = None,
         plain: bool = False,
+        patterns: Sequence[str] = (),
     ) -> Process:
-        """A worker, or the given command. A plain one does not get the target's `env`."""
+        """A worker, or the given command. A plain one does not get the target's `env`. Its output is searched."""
         process = Process(next(self._numbers), worker=argv is None)
         self._processes[process.number] = process
-        self.link.send("spawn", child=process.number, argv=argv, env=env or {}, cwd=cwd, plain=plain)
+        self.link.send("spawn", child=process.number, argv=argv, env=env or {}, cwd=cwd, plain=plain, patterns=patterns)
         return process
 
     def request(self, process: Process, request: dict[str, object]) -> None:

@@ -27,6 +27,7 @@ class Said:
     functions: list[str] = field(default_factory=list)
     step: int = 0
     bad_count: str = ""  # the first RESULT line, on either stream, that counted wrong values
+    matched: dict[str, str] = field(default_factory=dict)  # once it has ended: the first line with each pattern
     fired: bool = False
     flooded: bool = False
 
@@ -49,6 +50,7 @@ class Process:
         said = self.said
         self.pid, self.status = news["pid"], news.get("status")
         said.functions, said.step, said.bad_count = news["functions"], news["step"], said.bad_count or news["bad"]
+        said.matched = news.get("matched", {})
         said.flooded |= news["flooded"]
         said.output.add(payload[: news["length"]], news["dropped"])
         before = self._flying()
@@ -96,10 +98,14 @@ class Process:
 
     def how_it_ended(self) -> str:
         assert self.status is not None
-        if self.status >= 0:
-            return f"exited with status {self.status}"
-        names = {int(known): known.name for known in signal.Signals}
-        return f"was killed by {names.get(-self.status, f'signal {-self.status}')}"
+        return how_it_ended(self.status)
+
+
+def how_it_ended(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {int(known): known.name for known in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"
 
 
 def _metric(line: str) -> Metric | None:

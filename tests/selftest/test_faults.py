@@ -13,9 +13,7 @@ from gpuvet.guest_runner.api.door import Functions
 from gpuvet.guest_runner.faults import FAULTS, SURVEY, inject
 from gpuvet.guest_runner.faults.fault import altered
 from gpuvet.guest_runner.software import SoftwareDriver
-from gpuvet.result import Facts
-from gpuvet.run import faulty_library
-from gpuvet.targets import trees
+from gpuvet.shim import build
 
 AREAS = """bringup copies fills launches ordering memory graphs modules errors lifecycle runtime execution crossings
 compiler blind_first blind_second"""
@@ -105,7 +103,8 @@ static int download(char *to, long from, long size) { memset(to, 'x', size); ret
 static int refuse(void) { return 9; }
 int cuInit(int flags) { return 42; }
 int cuGetProcAddress_v2(const char *symbol, void **function, int version, long flags, void *found) {
-    *function = strcmp(symbol, "cuMemcpyDtoH") ? (void *)refuse : download;
+    *function = !strcmp(symbol, "cuGetProcAddress") ? (void *)cuGetProcAddress_v2 : (void *)refuse;
+    *function = strcmp(symbol, "cuMemcpyDtoH") ? *function : download;
     return 0;
 }
 """
@@ -119,6 +118,7 @@ again = find(b"cuGetProcAddress")
 find(b"cuMemcpyDtoH", again)(bytes, c_long(0), c_long(4))
 print(cuda.cuInit(0), len(bytes.value), find(b"cuStreamSynchronize")(c_long(16)), find(b"cuDevicePrimaryCtxReset")(0))
 """
+# tests/trace has the others.
 NATIVE = {
     "runtime-download-short": "42 3 9 9",
     "runtime-stream-sync-returns-early": "42 4 0 9",
@@ -126,15 +126,13 @@ NATIVE = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name, fault in FAULTS.items() if fault.native])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NATIVE)
 def test_the_forwarding_library_swaps_one_function_and_says_so(name, tmp_path):
-    real = tmp_path / "a driver, real" / "libcuda.so.580"
+    real = tmp_path / "a driver, real" / "libcuda.so.1"
     real.parent.mkdir()
-    build = [need("cc", "apt install gcc"), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", real]
-    subprocess.run(build, input=REAL, text=True, check=True)
-    tree, env = faulty_library.plant(name, trees.tree({}), Facts(libcuda=str(real)))
-    [library] = tree.files.values()
-    done = subprocess.run(
-        [sys.executable, "-c", CLIENT], env=os.environ | env, cwd=library.parent, capture_output=True, text=True
-    )
-    assert (done.stdout.strip(), done.stderr.strip()) == (NATIVE[name], faulty_library.FIRED)
+    cc = [need("cc", "apt install gcc"), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", real]
+    subprocess.run(cc, input=REAL, text=True, check=True)
+    env = {"LD_PRELOAD": str(build.library("faults")), "LD_LIBRARY_PATH": str(real.parent), "GPUVET_FAULT": name}
+    done = subprocess.run([sys.executable, "-c", CLIENT], env=os.environ | env, capture_output=True, text=True)
+    assert (done.stdout.strip(), done.stderr.strip()) == (NATIVE[name], build.FIRED)

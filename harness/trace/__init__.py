@@ -1,0 +1,1 @@
+"""Tracing any command on a target, and finding where two traces part."""

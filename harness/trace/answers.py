@@ -1,0 +1,147 @@
+"""What counts in a call's answer, and whether two runs gave the same one."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gpuvet.errors import UserError
+from gpuvet.guest_runner.api.status import status_name
+
+SUCCESS = "CUDA_SUCCESS"
+_NAMED = re.compile(
+    rb'"(?:(?:buffer|host)\d+(?:@\d+)?\+\d+|elsewhere|(?:array|context|event|function|graph\w*|greenCtx|library|linkState'
+    rb'|mipmappedArray|module|node|physical|pool|stream|\w+Object|\w+ref|\w+Handle|\w+Desc|external\w+)\d+)"'
+)
+# These tell of the machine or the moment.
+_UNSTEADY = re.compile(
+    r"ElapsedTime|GetId\b|PCI|CLOCK_RATE|NUMA|BOARD_GROUP|cuCtxGetLimit.*STACK|cuFuncIsLoaded|cuLogs"
+)
+_UNSTEADY_OUTPUTS = ("free", "id_out", "graph_out", "numDependencies_out")
+# What a device or a driver offers may rightly differ. That is no fault, but it may be why the application differs.
+LIMITS = re.compile(
+    r"cuDevice(GetAttribute|GetCount|TotalMem|ComputeCapability|CanAccessPeer|GetP2P|GetTexture)|cuMemGetInfo"
+    r"|cuDriverGetVersion|cuGetProcAddress|Granularity|GetLimit|PriorityRange|GetLoadingMode"
+)
+_FREE_OUTPUTS = ("pPitch", "sizeOut")  # the driver's to choose
+
+Pair = tuple[str, str]  # of digests: exact, and loose
+
+
+class Answer(msgspec.Struct):
+    status: str
+    out: dict[str, Any] = {}
+    memory: dict[str, Pair] | None = None
+    data: Pair | None = None  # that a download brought
+    upload: Pair | None = None
+    waited: int = 0  # the status of the wait that was added
+    unchecked: bool = False
+    later: bool = False  # its data is in a line of its own
+
+    @property
+    def results(self) -> int:
+        """1 if it wrote something that could have been compared."""
+        return int(bool(self.memory or self.data or self.unchecked or self.later))
+
+
+class Verdict(NamedTuple):
+    compared: float = 1  # the share of its results that the reference holds steady
+    differs: str = ""
+    in_memory: bool = False  # the difference is in what it wrote
+    doubt: str = ""  # why what follows may differ through no fault of the driver
+
+
+_DECODER = msgspec.json.Decoder(Answer)
+_NOT_READY = 600
+
+
+def unnamed(text: bytes) -> bytes:
+    return _NAMED.sub(b'"*"', text)
+
+
+@functools.lru_cache(4096)
+def parse(answer: bytes) -> Answer:
+    try:
+        return _DECODER.decode(b"{" + answer)
+    except msgspec.MsgspecError as error:
+        raise UserError(f"a trace is damaged, at {answer[:80]!r}: {error}") from None
+
+
+def of_query(function: str, inputs: bytes, answer: bytes) -> bytes:
+    """With only what is steady in it."""
+    found = parse(unnamed(answer))
+    unsteady = _UNSTEADY.search(f"{function} {inputs.decode()}")
+    out = {name: value for name, value in found.out.items() if not unsteady and name not in _UNSTEADY_OUTPUTS}
+    return msgspec.json.encode({"status": found.status.replace("CUDA_ERROR_NOT_READY", SUCCESS), "out": out})[1:]
+
+
+def output_difference(given: Answer, references: Sequence[Answer]) -> str:
+    if given.status not in {each.status for each in references}:
+        return f"it returns {given.status}, where the reference has {references[0].status}"
+    for name, value in given.out.items():
+        steady = {_plain(each.out.get(name)) for each in references}
+        if name not in _FREE_OUTPUTS and len(steady) == 1 and steady != {_plain(value)}:
+            return f"it gives {name} = {value}, where the reference has {references[0].out.get(name)}"
+    return ""
+
+
+def _plain(value: object) -> bytes:
+    return unnamed(msgspec.json.encode(value))
+
+
+def judge(given: Answer, references: Sequence[Answer]) -> Verdict:
+    if differs := output_difference(given, references):
+        return Verdict(differs=differs)
+    if given.waited not in (0, _NOT_READY, *(each.waited for each in references)):
+        return Verdict(differs=f"waiting for it gives {status_name(given.waited)}")
+    if _agrees(given.upload, [each.upload for each in references]) is False:
+        return Verdict(0, doubt="the application uploads other data than in the reference")
+    if given.data or any(each.data for each in references):
+        agrees = _agrees(given.data, [each.data for each in references])
+        return Verdict(float(agrees is not None), "the data that it downloads differs" * (agrees is False), True)
+    memories = [each.memory for each in references if each.memory is not None]
+    if given.memory is None or len(memories) < len(references):
+        return Verdict(0)
+    verdict = _judge_memory(given.memory, memories)
+    return verdict._replace(compared=0) if any(each.unchecked for each in (given, *references)) else verdict
+
+
+def _agrees(given: Pair | None, references: Sequence[Pair | None]) -> bool | None:
+    """By either digest. None if the reference does not hold one steady."""
+    known = [pair for pair in references if pair]
+    if not given or len(known) < len(references):
+        return None
+    steady = [at for at in (0, 1) if len({pair[at] for pair in known}) == 1]
+    return any(given[at] == known[0][at] for at in steady) if steady else None
+
+
+def _changes(memory: dict[str, Pair]) -> list[str]:
+    return sorted(loose for _, loose in memory.values() if loose)
+
+
+def _judge_memory(given: dict[str, Pair], references: list[dict[str, Pair]]) -> Verdict:
+    if all(_changes(each) == _changes(given) for each in references):
+        return Verdict()
+    names = dict.fromkeys(name for each in (*references, given) for name, (_, loose) in each.items() if loose)
+    if any(name not in given and all(name in each for each in references) for name in names) or any(
+        all(name not in each for each in references) for name in names
+    ):
+        return Verdict(0, doubt="the application gives it other allocations than in the reference")
+    agreeing = {name: _agrees(given.get(name), [each.get(name) for each in references]) for name in names}
+    if wrong := [name for name, agrees in agreeing.items() if agrees is False]:
+        return Verdict(differs=f"{_in_words(wrong[0])} differs after it", in_memory=True)
+    return Verdict(sum(map(bool, agreeing.values())) / len(names))
+
+
+def unsteady(references: Sequence[Answer]) -> Iterable[tuple[str, bool]]:
+    """Each allocation that the call touched, and whether the runs left it different."""
+    for name in references[0].memory or ():
+        yield name, len({(each.memory or {}).get(name, "-")[0] for each in references}) > 1
+
+
+def _in_words(name: str) -> str:
+    number, _, thread = name.removeprefix("buffer").removeprefix("host").partition("@")
+    whose = {"": "", "own": " of its thread"}.get(thread, f" of thread {thread}")
+    return f"{'host ' * name.startswith('host')}allocation {number}{whose}"
