@@ -12,6 +12,8 @@ from pathlib import Path
 from cuda import pathfinder
 from measure import GPUVET, measure
 
+from gpuvet.trace.folder import read
+
 SOURCES = Path(__file__).parents[1] / "tests/trace"
 MOST_SECONDS, MOST_MB = 10, 200
 
@@ -29,9 +31,12 @@ def main() -> None:
         measure([*trace, "--out=first", "--runs=1", "--", "./app"], folder, env)  # builds the tracer
         first = measure([*trace, "--out=reference", "--", "./app", calls], folder, env)
         cost = measure([*trace, "--out=again", "--against=reference", "--", "./app", calls], folder, env)
+        running = read(folder / "again").manifest.runs[0].seconds
     print(f"recording three runs and merging them: {first.seconds:.1f} s, {first.peak_mb:.0f} MB")
-    print(f"recording one and comparing it: {cost.seconds:.1f} s, {cost.peak_mb:.0f} MB")
-    sys.exit(cost.seconds > MOST_SECONDS or cost.peak_mb > MOST_MB)
+    print(
+        f"recording one and comparing it: {cost.seconds:.1f} s, {cost.peak_mb:.0f} MB; the command took {running:.1f} s"
+    )
+    sys.exit(cost.seconds - running > MOST_SECONDS or cost.peak_mb > MOST_MB)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Timing whole commands."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -8,7 +9,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-GPUVET = str(Path(sys.executable).with_name("gpuvet"))
+GPUVET = (
+    shutil.which("gpuvet", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])) or "gpuvet"
+)
 
 
 @dataclass

@@ -1,9 +1,11 @@
 """What a program may name in `needs=`, and what the target and the compiler must offer for each."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from gpuvet.guest_runner.api import table
+
+PYTORCH = "PyTorch for CUDA"
 
 
 class Feature(NamedTuple):
@@ -16,6 +18,7 @@ class Feature(NamedTuple):
     jit: bool = False  # the driver must be as new as NVRTC, whose PTX it is given
     hardware: bool = False  # CUDA has no attribute for it, and the software device lacks it
     alone: bool = False  # it would harm others who use the GPU
+    package: str = ""  # that the target's Python must have
 
 
 class Offer(NamedTuple):
@@ -27,6 +30,7 @@ class Offer(NamedTuple):
     devices: int
     software: bool
     shared: bool
+    packages: Collection[str] = ()
 
 
 FEATURES = {
@@ -87,6 +91,7 @@ FEATURES = {
     "second_context": Feature(unless=("COMPUTE_MODE", "the GPU's compute mode allows one context at a time")),
     "device_faults": Feature(unless=("MPS_ENABLED", "under MPS a device fault ends every client's work"), alone=True),
     "all_memory": Feature(alone=True),
+    "pytorch": Feature(hardware=True, package=PYTORCH),
     "nvcc": Feature(hardware=True),  # the host checks for the compiler itself
 }
 ATTRIBUTES = sorted({name for feature in FEATURES.values() for name in (feature.attribute, feature.unless[0])} - {""})
@@ -100,6 +105,8 @@ def lacking(name: str, offer: Offer) -> str | None:
         return "the software device lacks it"
     if feature.alone and offer.shared:
         return "the target says shared = true, and this would harm the GPU's other users"
+    if feature.package and feature.package not in offer.packages:
+        return f"the target's Python has no {feature.package}"
     if capability < feature.capability:
         return f"it needs sm_{feature.capability}, and the device is sm_{capability}"
     if feature.attribute and not attributes.get(feature.attribute):

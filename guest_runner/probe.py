@@ -1,8 +1,10 @@
 """The first case on any target: what driver and device it has. Also the health check."""
 
 import ctypes
+import importlib.util
 import os
 import platform
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from gpuvet.guest_runner import vendor
 from gpuvet.guest_runner.api import served
 from gpuvet.guest_runner.device import Device
 from gpuvet.guest_runner.errors import NotSetUp, Wrong
+from gpuvet.guest_runner.features import PYTORCH
 
 _MPS_PIPES = "/tmp/nvidia-mps"
 _ESSENTIAL = ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR")
@@ -21,7 +24,9 @@ _ESSENTIAL = ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR")
 
 def probe(device: Device, tell: Callable[..., None], attributes: list[str]) -> None:
     """Tells each fact as soon as it is known, so that a crash in the next call does not lose it."""
-    tell(numpy=np.__version__, bindings=bindings.__version__, cpu=platform.machine())
+    tell(
+        numpy=np.__version__, bindings=bindings.__version__, cpu=platform.machine(), packages=[PYTORCH] * _has_pytorch()
+    )
     _check_preloads()
     if device.which != "software":
         try:
@@ -55,6 +60,13 @@ def probe(device: Device, tell: Callable[..., None], attributes: list[str]) -> N
 def check_health(device: Device) -> None:
     device.enter()
     device.cu.cuCtxSynchronize()
+
+
+def _has_pytorch() -> bool:
+    """Importing it would take seconds."""
+    found = importlib.util.find_spec("torch")
+    version = Path(found.origin).with_name("version.py") if found and found.origin else None
+    return bool(version and version.exists() and re.search(r"(?m)^cuda\b.*= *['\"]", version.read_text()))
 
 
 def _check_preloads() -> None:

@@ -50,6 +50,7 @@ class Facts(Struct, omit_defaults=True):
     served: list[Served] = []
     export_tables: dict[str, bool] = {}  # those that the runtime asks for, and whether the driver gives each
     unsurveyed: str = ""  # what went wrong in asking for those two
+    packages: list[str] = []  # of those that features name, the ones that its Python has
 
     @property
     def capability(self) -> int:

@@ -121,6 +121,12 @@ class Session:
     def lacks(self, feature: str) -> str | None:
         facts = self.facts
         offer = Offer(
-            facts.attributes, facts.driver, nvrtc().version, facts.devices, facts.software, self.target.shared
+            facts.attributes,
+            facts.driver,
+            nvrtc().version,
+            facts.devices,
+            facts.software,
+            self.target.shared,
+            facts.packages,
         )
         return lacking(feature, offer) or (nvcc.MISSING if feature == "nvcc" and not nvcc.find() else None)

@@ -36,7 +36,8 @@ def select(catalog: Catalog, args: Sequence[str], level: str) -> Selection:
     for arg, found in asked.items():
         within = _up_to(level, found)
         name = _plain_id(arg.rpartition("::")[2])
-        is_area = any(name == case.id.partition("/")[0] for case in found)
+        # An area keeps to the level, unless it has cases at the full level alone.
+        is_area = any(name == case.id.partition("/")[0] and case.level != "full" for case in found)
         if not within and not (os.path.isdir(arg) or is_area):  # noqa: PTH112
             # Named, so it runs. Its lowest level is enough: the full one may starve other tenants.
             within = _up_to(min((case.level for case in found), key=LEVELS.index), found)

@@ -1,10 +1,12 @@
 """A run's calls, parted by thread and kept in a scratch file, so that memory does not grow with the run."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import msgspec
 
@@ -62,7 +64,8 @@ class Spool:
             yield from _BATCH.decode(self._file.read(size))
 
 
-class _Call(NamedTuple):
+@dataclass(eq=False)
+class _Call:
     thread: int
     key: str
     inputs: bytes
@@ -80,6 +83,16 @@ def read(files: dict[int, Path], scratch: IO[bytes]) -> Spool:
     return spool
 
 
+def _lines(file: IO[bytes]) -> Iterator[list[bytes]]:
+    """Without an unfinished last one: its process was killed as it wrote."""
+    partial = b""
+    while chunk := file.read(1 << 20):
+        whole, _, partial = (partial + chunk).rpartition(b"\n")
+        if len(partial) > _MAX_LINE:
+            raise ValueError
+        yield whole.splitlines()
+
+
 class _Reader:
     def __init__(self, spool: Spool, process: int) -> None:
         self._spool, self._index, self._process = spool, spool.index, process
@@ -93,14 +106,12 @@ class _Reader:
         try:
             if (found := json.loads(file.readline(_MAX_LINE))["gpuvet_trace"]) > trace.FORMAT:
                 raise UserError(f"{path}: format {found} needs a newer gpuvet; this one reads {trace.FORMAT}")
-            for at, line in enumerate(iter(lambda: file.readline(_MAX_LINE), b""), 2):
-                head, _, rest = line.rstrip().partition(b",")
-                if not line.endswith(b"\n") and len(line) < _MAX_LINE:
-                    break  # its process was killed as it wrote
-                if head.startswith(b'{"call":'):
+            for at, line in enumerate(itertools.chain.from_iterable(_lines(file)), 2):
+                head, _, rest = line.partition(b",")
+                if (start := head[:8]) == b'{"call":':
                     flying[head[8:]] = self._calls.get(rest) or self._call(rest)
                     count += 1
-                elif head.startswith(b'{"return":'):
+                elif start == b'{"return':
                     if not (call := flying.pop(head[10:])).query:
                         if call.thread > 1:  # its number is chance
                             rest = rest.replace(b'@%d":' % call.thread, b'@own":')

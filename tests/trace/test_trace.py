@@ -116,7 +116,9 @@ def test_the_first_difference_is_the_faulty_call(lab, reference, mistake, call, 
         ("graph-launch-lost", "cuGraphLaunch("),
     ],
 )
-def test_a_fault_planted_beneath_the_tracer_is_named_even_in_a_call_that_the_tracer_uses(lab, reference, fault, function):
+def test_a_fault_planted_beneath_the_tracer_is_named_even_in_a_call_that_the_tracer_uses(
+    lab, reference, fault, function
+):
     done = lab.trace("poll", against=reference, options=[f"--inject=runtime-{fault}"])
     assert done.status == 1 and function in done.text.partition("first difference")[2].partition("\n")[0], done.text
     assert "FAULT INJECTED" in done.text
@@ -201,7 +203,9 @@ def test_support_says_what_an_application_needs_and_a_driver_lacks(project, refe
     tiny(project, "tiny")
     done = project.gpuvet("support", project.run("bringup", target="tiny").folder, f"--for={reference.folder}")
     missing = done.text.partition("  missing ")[2].partition("untested")[0]
-    assert done.status == 0 and "cuGraphLaunch" in missing and "cuMemAlloc" not in missing and "cuArray" not in done.text
+    assert (
+        done.status == 0 and "cuGraphLaunch" in missing and "cuMemAlloc" not in missing and "cuArray" not in done.text
+    )
     assert "no table  6bd5fb6c-5bf4-e74a-8987-d93912fd9df9" in done.text
 
 
