@@ -54,6 +54,21 @@ class Expected:
         return f"RESULT {self._check()} bad={bad} {last}"
 
 
+class Verdict(str):
+    """A program's words about an array that it downloaded. It keeps the array, so `gpuvet diagnose` can write C."""
+
+    sound: str  # the words for the right array
+    found: Array
+    right: Array
+
+
+def verdict(words: str, sound: str, found: Array, right: Array) -> Verdict:
+    """`words` if the array is wrong, and else `sound`."""
+    made = Verdict(sound if np.array_equal(found, right) else words)
+    made.sound, made.found, made.right = sound, found, right
+    return made
+
+
 def digest(array: Array) -> str:
     return hashlib.sha256(as_bytes(array).data).hexdigest()[:16]
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -149,6 +150,10 @@ def everything() -> list[str]:
     """The functions of cuda.h that are not deprecated, as it spells them."""
     functions = filter(None, map(function, FUNCTIONS))
     return sorted({spelled(abi) for f in functions if f.in_cuda_h and not f.deprecated for abi in f.abis})
+
+
+def family(name: str) -> str:
+    return next(family for row, family in FAMILIES.items() if any(fnmatchcase(name, one) for one in row.split()))
 
 
 def cuda(version: int) -> str:

@@ -52,6 +52,7 @@ class Variables:
         self.ranges: list[Range] = []  # oldest first
         self.handles: dict[tuple[str, int], str] = {}
         self.kernels: dict[int, list[int]] = {}  # the sizes of each one's parameters
+        self.encoded: list[bytes] = []  # tensor maps, whose bytes are the driver's own and may be wrong
         self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
         self._sink = memory_file("gpuvet-readable")
 
@@ -103,7 +104,7 @@ class Variables:
     def holds_addresses(self, data: bytes) -> bool:
         words = np.frombuffer(data, np.uint64, len(data) // 8)
         words = words[(words >= 1 << 32) & (words < 1 << 56)]
-        return any(map(self.holder, words[:64].tolist()))
+        return any(map(self.holder, words[:64].tolist())) or any(each in data for each in self.encoded)
 
     def argument(self, parameter: Parameter, value: Any, given: dict[str, Any]) -> Any:
         kind, stars = parameter.type, parameter.stars
@@ -180,6 +181,8 @@ class Variables:
     def _packed(self, place: int, size: int) -> dict[str, Any]:
         """One parameter, or a buffer of them."""
         raw = ctypes.string_at(place, size)
+        if any(each in raw for each in self.encoded):
+            raise Opaque("it is given a tensor map")
         if size % 8:
             return {"word": int.from_bytes(raw, "little")} if size < 8 else self.data(raw)
         words = [self.word(word) for word in struct.unpack(f"{size // 8}Q", raw)]

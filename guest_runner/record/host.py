@@ -19,7 +19,7 @@ _WATCHED = 16 << 20  # bytes of one allocation
 _MOST_PIECES = 256
 _GAP = 3  # unchanged bytes within one write. More could be a word that the GPU owns
 _RUN = 64  # equal bytes that are worth a memset
-_TELLING = 16  # bytes, below which equal contents may be chance
+_TELLING = 16  # bytes, below which equal contents may be chance, unless four of them differ
 
 Write = Callable[..., object]  # takes the fields of a step
 
@@ -145,7 +145,7 @@ class Host:
         for known, held in reversed(places):
             if 0 <= (at := address - known.start) < len(held) and held[at : at + len(data)] == data:
                 return known, address + offset, len(data) - offset
-            if len(data) >= _TELLING or held == data:
+            if len(data) >= _TELLING or held == data or len(set(data)) >= _TELLING // 4:
                 found += [(known, known.start + at + offset, len(data) - offset) for at in _within(held, data)]
             parts = _within(data, held) if _TELLING <= len(held) < len(data) and known.name.startswith("pages") else []
             found += [

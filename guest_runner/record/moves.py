@@ -50,7 +50,7 @@ def move(name: str, given: dict[str, Any]) -> Move | None:
         to, unit = number(args[0]), int(found[1]) // 8
         pitch, value, count, height = map(int, args[1:5] if "2D" in name else (0, *args[1:3], 1))
         return Move(Box(to, to, count * unit, height, 1, pitch), None, value.to_bytes(8, "little")[:unit])
-    if "toA" in name or "Ato" in name:
+    if re.match("cuMemcpy(.toA|Ato)", name):
         to, start = (number(given.get(f"{side}Host") or given.get(f"{side}Device")) for side in ("dst", "src"))
         size = int(given["ByteCount"])
         return Move(Box(to, to, size) if to else None, Box(start, start, size) if start else None)

@@ -1,5 +1,6 @@
 """Variables for what calls hand out."""
 
+import ctypes
 import re
 from typing import Any
 
@@ -65,6 +66,9 @@ class Outputs:
             elif output.name == "pfn":
                 name = self._variables.new("found")
                 self._pointers[given["symbol"].decode(), int(given["flags"]) == _PER_THREAD_FLAG] = name
+            elif output.type.name == "CUtensorMap":
+                self._variables.encoded.append(ctypes.string_at(value.getPtr(), output.type.size))
+                continue
             elif output.type.kind == "enum":
                 name = self._variables.new("answer")
             elif type(value) is int and output.type.kind in ("signed", "unsigned"):

@@ -22,7 +22,7 @@ from gpuvet.guest_runner.record.host import Host
 from gpuvet.guest_runner.record.outputs import Outputs
 from gpuvet.guest_runner.record.watcher import Watcher
 from gpuvet.oracles.mismatch import Mismatch
-from gpuvet.oracles.results import Expected
+from gpuvet.oracles.results import Expected, Verdict
 
 _MOST_STEPS = 40_000
 _MOST_AUDITS = 12_000
@@ -89,6 +89,9 @@ class Recorder:
         if self._busy:
             return
         self._checks += 1
+        if isinstance(value, Verdict) and expected.value == value.sound:  # a case may plant an error, and expect it
+            expected, value = Expected(expected.name, value.right), value.found
+            mismatch = expected.observe(value)[1]
         stops = self._stop[:1] == [self._checks]
         if mismatch or stops:
             damage = mismatch and mismatch.damage

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import struct
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -83,7 +84,7 @@ class _Router:
         status, *outputs = wrapped(*(read(parameter, given) for parameter in abi.inputs))
         if not status and abi.function == "cuGetProcAddress" and outputs[0]:
             known = table.function(ctypes.string_at(given["symbol"]).decode())
-            if found := known and known.at(given["cudaVersion"] & 0xFFFFFFFF):
+            if found := known and known.at(words[2] & 0xFFFFFFFF):
                 outputs[0] = self.route(found.symbol, int(outputs[0]))
         for output, value in zip(abi.outputs, outputs if not status else (), strict=False):
             if given[output.name]:
@@ -106,8 +107,8 @@ def read(parameter: Parameter, given: dict[str, int]) -> Any:
         )
     if not word:
         return 0 if kind.kind == "void" else None
-    if kind.name == "char" or (parameter.name == "image" and ctypes.string_at(word, 1) not in b"\x7fP"):
-        return ctypes.string_at(word)
+    if kind.name == "char" or parameter.name == "image":
+        return ctypes.string_at(word, -1 if kind.name == "char" else _image_size(word))
     if kind.kind == "void" and not parameter.length:
         return word
     counts = [word & 0xFFFFFFFF for name, word in given.items() if name.startswith("num") or name == "count"]
@@ -124,6 +125,16 @@ def read(parameter: Parameter, given: dict[str, int]) -> Any:
     if counts:
         return [item(word + size * at) for at in range(counts[0])]
     return item(word) if kind.kind == "struct" else word
+
+
+def _image_size(address: int) -> int:
+    """-1 for PTX, which is text."""
+    if (magic := ctypes.string_at(address, 1)) == b"P":  # a fat binary
+        return sum(struct.unpack("<6xHQ", ctypes.string_at(address, 16)))
+    if magic != b"\x7f":
+        return -1
+    programs, sections, *counts = struct.unpack("<32xQQ6xHHHH2x", ctypes.string_at(address, 64))
+    return max(programs + counts[0] * counts[1], sections + counts[2] * counts[3])
 
 
 def write(parameter: Parameter, address: int, value: Any) -> None:

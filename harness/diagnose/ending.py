@@ -8,6 +8,7 @@ from gpuvet.diagnose.script import SUCCESS, Recording, Step, call
 from gpuvet.result import Result
 
 NOT_READY = "CUDA_ERROR_NOT_READY"
+ANY = "any"  # status
 
 
 class Unwritable(Exception):
@@ -39,7 +40,9 @@ def of(recording: Recording, result: Result) -> Ending:
     if not named:
         raise Unwritable("no call of the case is the one that fails")
     last = named[-1]
-    steps = [*steps[: steps.index(last)], last := dataclasses.replace(last, status=SUCCESS)]
+    # A call that never returned may be one that a sound driver refuses.
+    status = SUCCESS if result.outcome == "error" else ANY
+    steps = [*steps[: steps.index(last)], last := dataclasses.replace(last, status=status)]
     return Ending(steps, [step for step in (blamed, last) if step in steps and step], blamed or last)
 
 

@@ -10,7 +10,7 @@ from gpuvet.diagnose import ending, native
 from gpuvet.diagnose.emit import Source
 from gpuvet.diagnose.ending import NOT_READY, Ending, Unwritable
 from gpuvet.diagnose.reproduce import Reproducer
-from gpuvet.diagnose.script import Recording
+from gpuvet.diagnose.script import SUCCESS, Recording
 from gpuvet.diagnose.trial import Untried
 from gpuvet.reports import text
 from gpuvet.result import DRIVER_FAULTS, Result
@@ -62,9 +62,9 @@ class Examination:
         plain = self._again()
         self._finding.failed_again = True
         checked = plain.recording.checked
-        if (
-            case.spec.faults or NOT_READY in plain.result.summary.partition(", got")[0]
-        ):  # a wait would rightly change what these see
+        # A wait would rightly change what the first two see. A call that is to be refused must not be held to a model.
+        refusal = plain.result.outcome == "wrong" and plain.result.failed_status == SUCCESS
+        if case.spec.faults or NOT_READY in plain.result.summary.partition(", got")[0] or refusal:
             self._name_failing_call(plain)
             return self._write(case, ending.of(plain.recording, plain.result), 0, plain.result.outcome)
         stop = [checked["checked"], checked["offset"]] if checked else []

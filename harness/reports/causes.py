@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from gpuvet.guest_runner.api import table
 from gpuvet.reports import clues, symptoms, text
 from gpuvet.reports.suspects import Suspects
 from gpuvet.result import DRIVER_FAULTS, PROBE, Result
@@ -16,6 +17,7 @@ DRIVER = "driver"
 # These tell of the driver's state and not of one call's arguments, so from several functions they are one finding.
 _GENERAL = re.compile(r"missing|CUDA_ERROR_(NOT_SUPPORTED|NOT_INITIALIZED|DEINITIALIZED|NO_DEVICE|DEVICE_UNAVAILABLE)")
 _VARIANT = re.compile(r"(Async|Unaligned|Ex|With[A-Z]\w+|_v\d)+$")
+_COMMON = "CUDA_ERROR_INVALID_VALUE"
 _SEVERAL = 3
 _TITLE = 200  # characters
 T = TypeVar("T")
@@ -112,7 +114,10 @@ def _groups(failed: list[Result], passed: list[Result]) -> Iterator[tuple[list[R
 
 
 def _family(suspects: list[str], result: Result) -> tuple[str, str]:
-    """The variants of a function, failing in one way, are likely to share their code."""
+    """The variants of a function, failing in one way, are likely to share their code. So are kin with one error."""
+    function, status = clues.blamed(result)
+    if result.outcome == "error" and suspects[:1] == [function] and status != _COMMON and not _GENERAL.match(status):
+        return table.family(function), status
     return _VARIANT.sub("", suspects[0]) if suspects else clues.check(result), result.outcome
 
 

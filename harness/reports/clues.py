@@ -19,10 +19,13 @@ _WRITES = re.compile(r"Launch|Memcpy|Memset|StreamWrite|MemOp|Graph.*(Add|Set|Up
 _RELEASES = re.compile(r"Destroy|Free|Unload|Release|Unregister|Unmap")
 _MAKES = re.compile(r"Create|Alloc|Register|Map$|Load|Record|Add|Begin|Instantiate|Retain|Push|Set|Import|Open")
 _EARLIER = {"NOT_READY": WAITS, "OUT_OF_MEMORY": _RELEASES}  # statuses that tell of other calls' work left undone
-_SPOILED = re.compile(r"(bytes|words|elements|are) (wrong|right|differ|changed)|wrong values")
+_SPOILED = re.compile(r"(bytes|words|elements|sums|are) (wrong|right|differ|changed)|wrong values|blocks ran")
 _LEAK = re.compile(r"(?:leak past the layer to|finds past the layer, in) (.+?)(?:: cu|$)", re.MULTILINE)
 # Only a process's first case calls these. A failure ends its process, so they would seem to go with failing.
-_START = frozenset(["cuInit", "cuDeviceGet", "cuDeviceGetCount", "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent"])
+_OPENING = frozenset(["cuInit", "cuDeviceGet", "cuDeviceGetCount"])
+_START = frozenset([*_OPENING, "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent"])
+_ABOUT_CONTEXTS = re.compile("lifecycle/|bringup/|context|thread")
+_ASIDE = 1.0
 _KERNELS = frozenset([LOADER, "cuModuleGetFunction"])
 # What the cases of an area are about, where they do not say.
 _AREAS = {
@@ -60,6 +63,16 @@ _SPELLINGS = {
     "replay": "launch",
     "variable": "global",
     "leak": "free",
+}
+# gpuvet does not see a native program's calls. For each check of its own, these are what no earlier check has used.
+_NATIVE = {
+    "runtime/api copies": "cuMemcpyHtoD cuMemcpyDtoH",
+    "runtime/api launches": "cuLaunchKernel",
+    "runtime/api pitched_rows": "cuMemcpyDtoD cuMemcpy2D cuMemsetD8",
+    "runtime/api streams": "cuStreamSynchronize cuStreamWaitEvent cuLaunchHostFunc cuMemcpyDtoHAsync cuMemcpyHtoDAsync",
+    "runtime/api graph": "cuGraphLaunch cuStreamEndCapture",
+    "runtime/api symbols": "cuLibraryGetGlobal",
+    "runtime/api memory_after_reset": "cuDevicePrimaryCtxReset",
 }
 _VAGUE = frozenset(["cu", "get", "set", "mem", "device", "data", "with", "from", "to", "v"])
 
@@ -104,8 +117,14 @@ def factors(result: Result) -> dict[str, str]:
     return dict(re.findall(r"(\w+)=(.*?)(?=-\w+=|\]$)", result.key.case.partition("[")[2]))
 
 
+def _native(result: Result) -> list[str]:
+    return _NATIVE.get(f"{result.key.case} {result.failed_check}", "").split() if result.outcome == "wrong" else []
+
+
 def called(result: Result) -> set[str]:
-    """Empty for a native program, and for a passing case of an old journal."""
+    """Empty for a user's native program, and for a passing case of an old journal."""
+    if own := _native(result):
+        return set(own)
     names = set(result.functions or (name for call in result.calls for name in NAME.findall(call)[:1]))
     names |= {blamed(result).function} - {""}
     if result.functions:
@@ -122,7 +141,8 @@ def exposure(result: Result) -> dict[str, float]:
     """For each function that the case calls, how hard it tries it, against 1 for scaffolding."""
     (area, _, rest), names = result.key.case.partition("/"), called(result)
     subjects = {*result.covers, *_named(rest, names), *_said(result, names)[:1], culprit(result)}
-    subjects |= {LOADER} if area == "compiler" else set()
+    subjects |= {LOADER} if area in ("compiler", "execution") else set(_native(result))
+    subjects |= {LOOKUP} if f" via {LOOKUP}" in result.summary else set()
     return {name: _exposure(name, area, name in subjects, _words(rest)) for name in names}
 
 
@@ -145,8 +165,19 @@ def _exposure(name: str, area: str, subject: bool, words: frozenset[str]) -> flo
 def pointers(result: Result) -> dict[str, float]:
     """For each function of a failed case, the log of the odds that a fault of its own would look like this."""
     names = called(result)
+    # Every case calls these, so they would gather all the failures that have nothing else in common.
+    named = {*result.covers, *_named(f"{result.key.case} {result.summary}", names)}
+    idle = (_OPENING if _ABOUT_CONTEXTS.search(result.key.case) else _START) - named
+    odds = _pointers(result, names) | dict.fromkeys(idle, -12)
+    # A check that proves some functions seldom fails for another's fault alone.
+    return {name: value - _ASIDE * bool(result.covers and name not in named) for name, value in odds.items()}
+
+
+def _pointers(result: Result, names: set[str]) -> dict[str, float]:
     if culprit(result):
         return _after_a_call(result, names)
+    if own := _native(result):
+        return {name: -2.0 * at for at, name in enumerate(own)}
     said = _said(result, names)
     # A check that tries many things says which failed, as in `wait=event_query`.
     words = _words(" ".join([result.failed_check, *re.findall(r"\w=(\S+)", result.summary.partition(":")[0])]))
@@ -159,6 +190,10 @@ def pointers(result: Result) -> dict[str, float]:
             odds[name] = max(odds[name], 0) + (0.5 if name == said[0] else 0)
         elif said and name in result.covers:
             odds[name] -= 1.5
+        elif said and "operation=" in result.summary:  # it calls every copy, and says which went wrong
+            odds[name] -= 4 * (1 - _likeness(name, words))
+    if "blocks ran" in result.summary:
+        odds |= {name: 3 for name in names if LAUNCHES.search(name)}
     return odds
 
 

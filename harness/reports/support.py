@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
@@ -95,7 +94,7 @@ def _support(facts: Facts, results: Sequence[Result], needs: dict[str, set[str]]
     found: dict[str, Function] = {}
     for name, state, why in _findings(facts, results):
         if (name := _spelled(name)) and name not in found:
-            found[name] = Function(name, _family(name), state, why)
+            found[name] = Function(name, table.family(name), state, why)
     functions = sorted(found.values(), key=lambda each: (each.family, each.name))
     programs = [result for result in results if result.key.case.startswith("runtime/")]
     runtime = Runtime([found[name] for name in _RUNTIME.split()], facts.export_tables, programs)
@@ -195,10 +194,6 @@ def _ranked(results: Sequence[Result], functions: dict[str, Function], needs: di
 
 def _missing(names: Iterable[str], functions: dict[str, Function]) -> list[str]:
     return [name for name in dict.fromkeys(names) if name in functions and functions[name].state == "missing"]
-
-
-def _family(name: str) -> str:
-    return next(family for row, family in table.FAMILIES.items() if any(fnmatchcase(name, p) for p in row.split()))
 
 
 def _cases(count: int) -> str:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from gpuvet.reports import clues
 from gpuvet.result import Result
 
-_THEORY = 6.0  # the cost of one more
+_THEORY = 5.0  # the cost of one more
 _UNEXPLAINED = 30.0  # the cost of a failure that never called the function
 _RIVAL = 2.5  # a function that costs no more than this over the best is a suspect too
 _MOST_SUSPECTS = 4
@@ -48,7 +48,7 @@ class Suspects:
         for result, exposure, weight in zip(failed, exposures, self._weights, strict=True):
             odds, culprit = clues.pointers(result), clues.culprit(result)
             if not exposure:  # any fault may have done it, or one that shows nowhere else
-                exposure, odds = dict.fromkeys(seen, 3) | {clues.check(result): 40}, {clues.check(result): 0}
+                exposure, odds = dict.fromkeys(seen, 1) | {clues.check(result): 40}, {clues.check(result): 0}
             self._costs.append(
                 {
                     Theory(name, breadth, name == culprit): -weight

@@ -27,7 +27,7 @@ Allocation *allocation_at(Word address) {
 void drop_allocations(Word base, Word size) {
     lock();
     size_t first = place(base), end = first;
-    while (end < allocation_count && allocations[end].base < base + size) free(allocations[end++].blocks);
+    while (end < allocation_count && allocations[end].base < base + size) forget_digests(&allocations[end++]);
     memmove(allocations + first, allocations + end, (allocation_count - end) * sizeof *allocations);
     allocation_count -= end - first;
     unlock();

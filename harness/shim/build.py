@@ -28,7 +28,7 @@ def library(name: str) -> Path:
     def link(folder: Path) -> None:
         shared = cached("shims", key, _compile_rows)
         sources = [_HERE / source for source in ("interpose.c", *_SOURCES[name])]
-        flags = ["-shared", "-O2", "-Wl,-Bsymbolic", f'-DFIRED="{FIRED}"', f"-I{shared}"]
+        flags = ["-shared", "-O2", "-fno-strict-aliasing", "-Wl,-Bsymbolic", f'-DFIRED="{FIRED}"', f"-I{shared}"]
         _run([*flags, *sources, shared / "rows.o", "-o", folder / file, "-ldl", "-pthread"])
 
     return cached("shims", f"{key}-{name}", link) / file

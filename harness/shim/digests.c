@@ -4,14 +4,14 @@
 
 #include "tracer.h"
 
-enum { BLOCK = 512, WORDS = BLOCK / 8, CHUNK = 4 << 20, FILL = 1, LEGACY = 1 };
+enum { BLOCK = 512, WORDS = BLOCK / 8, CHUNK = 4 << 20, FILL = 1, LEGACY = 1, MOST_SHADOWED = 1 << 30 };
 
 // The driver's own copies and fills are under test, so each new allocation must read back as it was filled. If it does
 // not, the next pair of functions is tried.
 static const char *const readers[] = {"cuMemcpyDtoH_v2", "cuMemcpy", "cuMemcpyDtoHAsync_v2"};
 enum { READERS = 3, PAIRS = 2 * READERS };
 static int pair;
-static Word staging[CHUNK / 8];
+static Word staging[CHUNK / 8], shadowed;
 
 static Word least(Word a, Word b) { return a < b ? a : b; }
 
@@ -72,12 +72,28 @@ void fill(Allocation *fresh) {
     fresh->content = filled ? FILLED : UNKNOWN;
 }
 
-// `exact` is of all the part in question. `loose` is of the blocks that have changed, wherever they lie, or else 0.
+void forget_digests(Allocation *of) {
+    shadowed -= of->shadow ? of->size : 0;
+    free(of->blocks), free(of->shadow);
+}
+
+// Clears the unchanged words at each end of a block: an allocator's leftovers there depend on where it put the tensor.
+static void trim(uint32_t *block, uint32_t *old) {
+    int first = 0, end = BLOCK / 4;
+    while (first < end && block[first] == old[first]) first++;
+    while (first < end && block[end - 1] == old[end - 1]) end--;
+    memcpy(old, block, BLOCK);
+    memset(block, 0, 4 * first), memset(block + end, 0, BLOCK - 4 * end);
+}
+
+// `exact` is of all the part in question. `loose` is of the blocks that have changed, wherever they lie.
 int digest_allocation(Allocation *of, Digests *digests) {
     Word filled[WORDS], first = -1;
     const Word as_filled = hash(memset(filled, FILL, BLOCK)), end = least(of->size, of->to + -of->to % BLOCK);
+    if (!of->blocks && of->size <= WINDOW && shadowed + of->size <= MOST_SHADOWED && (of->shadow = malloc(of->size + BLOCK)))
+        memset(of->shadow, FILL, of->size + BLOCK), shadowed += of->size;
     if (!of->blocks && !(of->blocks = calloc(of->size / BLOCK + 1, sizeof *of->blocks))) return NOT_SUPPORTED;
-    *digests = (Digests){0, 0};
+    *digests = (Digests){0, 0, 0};
     for (Word at = of->from & -BLOCK; at < end; at += CHUNK) {
         const Word size = least(CHUNK, end - at);
         const int status = read_back(of, at, size);
@@ -87,14 +103,16 @@ int digest_allocation(Allocation *of, Digests *digests) {
             if (exact != as_filled) digests->exact += mix(exact, place);
             if (of->blocks[place] == exact - as_filled) continue;
             of->blocks[place] = exact - as_filled, first = least(first, place);
-            digests->loose += mix(loose_hash(staging + i * WORDS, exact), place - first);
+            Word *block = staging + i * WORDS;
+            if (of->shadow) trim((uint32_t *)block, of->shadow + place * BLOCK / 4);
+            digests->loose += mix(loose_hash(block, hash(block)), place - first), digests->changed++;
         }
     }
     return SUCCESS;
 }
 
 bool digest_host(Box box, Digests *digests) {
-    *digests = (Digests){0, 0};
+    *digests = (Digests){0, 0, 0};
     for (Word row = 0, count = 0; row < box.height * box.depth; row++) {
         const Word start = box.address + row / box.height * box.slice + row % box.height * box.pitch;
         const Allocation *pinned = allocation_at(start);

@@ -49,7 +49,8 @@ static Function wrap(const Row *row, Function real, Route route) {
     if (!real || (row->since && real == exports[row - rows])) return real;
     pthread_mutex_lock(&lock);
     int at = 0;
-    while (at < spare_count && found[at].real && !(found[at].real == real && !strcmp(found[at].row->symbol, row->symbol))) at++;
+    for (; at < spare_count && found[at].real; at++)
+        if (found[at].real == real && found[at].route == route && !strcmp(found[at].row->symbol, row->symbol)) break;
     if (at < spare_count && !found[at].real) found[at] = (Entry){row, real, route};
     pthread_mutex_unlock(&lock);
     return at < spare_count ? spares[at] : real;

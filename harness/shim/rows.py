@@ -9,7 +9,7 @@ from gpuvet.guest_runner.api.names import word_for
 from gpuvet.guest_runner.api.table import Abi, Type
 from gpuvet.shim.roles import ROLES, role
 
-_SPARES = 2000  # for what dlsym and cuGetProcAddress hand out: each symbol, from three libraries
+_SPARES = 2000  # for what dlsym and cuGetProcAddress hand out: each symbol by both, and more
 _LARGEST_STRUCT = 512  # as in describe.c
 _KINDS = {"signed": "SIGNED", "unsigned": "UNSIGNED", "enum": "ENUM", "handle": "HANDLE", "address": "ADDRESS"}
 

@@ -37,6 +37,7 @@ typedef struct {
     bool host, mapped, fresh;  // `fresh` is mapped physical memory that nothing has written
     Content content;
     Word *blocks;      // each one's hash, less that of a block which is as it was filled
+    uint32_t *shadow;  // what it held when last read, if there is room to keep that
     Word from, to;     // the offsets that the call in hand may have written
     Word reached;      // the highest such
 } Allocation;
@@ -48,10 +49,11 @@ Allocation *add_allocation(Word base, Word size, bool host, int thread);
 void drop_allocations(Word base, Word size);
 
 // digests.c
-typedef struct { Word exact, loose; } Digests;  // two runs agree if either does
+typedef struct { Word exact, loose, changed; } Digests;  // two runs agree if either does
 typedef struct { Word address, width, height, pitch, depth, slice; } Box;
 enum { WINDOW = 64 << 20 };  // how far past a pointer a kernel is taken to write, in an allocation larger than that
 void fill(Allocation *allocation);
+void forget_digests(Allocation *allocation);
 int digest_allocation(Allocation *allocation, Digests *digests);
 bool digest_host(Box box, Digests *digests);
 

@@ -119,8 +119,11 @@ static void note_memory(Watch *watch, int status) {
     for (Allocation *each = allocations; each < allocations + allocation_count; each++) {
         Digests digests;
         if (each->to && !status && (each->content != FILLED || watch->length > MOST_NOTES)) whole = false;
-        else if (each->to && !status && !(status = digest_allocation(each, &digests)))
-            note(watch, "%s\"%s\":[\"%lx\",\"%.0lx\"]", watch->notes[watch->length - 1] == '{' ? "" : ",", each->name, digests.exact, digests.loose);
+        else if (each->to && !status && !(status = digest_allocation(each, &digests))) {
+            const char *comma = watch->notes[watch->length - 1] == '{' ? "" : ",";
+            note(watch, "%s\"%s\":[\"%lx\",", comma, each->name, digests.exact);
+            note(watch, digests.changed ? "\"%lu:%lx\"]" : "\"\"]", digests.changed, digests.loose);
+        }
         each->from = each->to = 0;
     }
     note(watch, "}");

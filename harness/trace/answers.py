@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -91,7 +91,8 @@ def _plain(value: object) -> bytes:
     return unnamed(msgspec.json.encode(value))
 
 
-def judge(given: Answer, references: Sequence[Answer]) -> Verdict:
+def judge(given: Answer, references: Sequence[Answer], astray: Container[str] = ()) -> Verdict:
+    """Allocations that are `astray` held something else before the call than they did in the reference."""
     if differs := output_difference(given, references):
         return Verdict(differs=differs)
     if given.waited not in (0, _NOT_READY, *(each.waited for each in references)):
@@ -104,7 +105,7 @@ def judge(given: Answer, references: Sequence[Answer]) -> Verdict:
     memories = [each.memory for each in references if each.memory is not None]
     if given.memory is None or len(memories) < len(references):
         return Verdict(0)
-    verdict = _judge_memory(given.memory, memories)
+    verdict = _judge_memory(given.memory, memories, astray)
     return verdict._replace(compared=0) if any(each.unchecked for each in (given, *references)) else verdict
 
 
@@ -121,24 +122,30 @@ def _changes(memory: dict[str, Pair]) -> list[str]:
     return sorted(loose for _, loose in memory.values() if loose)
 
 
-def _judge_memory(given: dict[str, Pair], references: list[dict[str, Pair]]) -> Verdict:
+def _judge_memory(given: dict[str, Pair], references: list[dict[str, Pair]], astray: Container[str]) -> Verdict:
     if all(_changes(each) == _changes(given) for each in references):
         return Verdict()
     names = dict.fromkeys(name for each in (*references, given) for name, (_, loose) in each.items() if loose)
     if any(name not in given and all(name in each for each in references) for name in names) or any(
         all(name not in each for each in references) for name in names
     ):
-        return Verdict(0, doubt="the application gives it other allocations than in the reference")
+        return Verdict(0)  # the application's allocator has chosen otherwise
     agreeing = {name: _agrees(given.get(name), [each.get(name) for each in references]) for name in names}
+    for name in names:
+        # What is written over an equal value shows no change, so with other leftovers, other blocks may change.
+        counts = {each[name][1].partition(":")[0] for each in (given, *references) if name in each}
+        agreeing[name] = None if agreeing[name] is False and name in astray and len(counts) > 1 else agreeing[name]
     if wrong := [name for name, agrees in agreeing.items() if agrees is False]:
         return Verdict(differs=f"{_in_words(wrong[0])} differs after it", in_memory=True)
     return Verdict(sum(map(bool, agreeing.values())) / len(names))
 
 
-def unsteady(references: Sequence[Answer]) -> Iterable[tuple[str, bool]]:
-    """Each allocation that the call touched, and whether the runs left it different."""
-    for name in references[0].memory or ():
-        yield name, len({(each.memory or {}).get(name, "-")[0] for each in references}) > 1
+def strays(given: Answer, references: Sequence[Answer]) -> dict[str, bool]:
+    """Each allocation that the call touched, and whether it is now unlike that of some reference."""
+    return {
+        name: any((each.memory or {}).get(name, "-")[0] != exact for each in references)
+        for name, (exact, _) in (given.memory or {}).items()
+    }
 
 
 def _in_words(name: str) -> str:

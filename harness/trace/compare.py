@@ -73,7 +73,7 @@ def _keep(firsts: dict[int, Finding], finding: Finding) -> None:
 
 
 def _compare_lane(found: Comparison, lane: Lane, ours: Iterator[Item], theirs: Iterator[Item], ref: Reference) -> None:
-    lacking, steadiness = "", ref.steadiness
+    lacking, steadiness, astray, skipped = "", ref.steadiness, set[str](), False
     for item, other in aligned(ours, theirs):
         if not item:
             assert other
@@ -86,7 +86,12 @@ def _compare_lane(found: Comparison, lane: Lane, ours: Iterator[Item], theirs: I
             found.extra_calls += key not in steadiness.loose and not lane.arrivals
             found.extra_results += given.results * (key not in steadiness.loose and not lane.arrivals)
         elif answer != other[3] or other[4]:
-            verdict = answers.judge(given, [answers.parse(each) for each in (other[3], *other[4])])
+            references = [answers.parse(each) for each in (other[3], *other[4])]
+            verdict, touched = answers.judge(given, references, astray), answers.strays(given, references)
+            astray.difference_update(touched)
+            astray.update(name for name, unlike in touched.items() if unlike)
+        elif astray:
+            astray.difference_update(given.memory or ())
         if verdict.differs and verdict.in_memory and key in steadiness.fickle:
             verdict = answers.Verdict(0, doubt="it differs, but this kernel also differs between the reference's runs")
         if other and not (verdict.differs or given.later or given.unchecked):
@@ -97,8 +102,10 @@ def _compare_lane(found: Comparison, lane: Lane, ours: Iterator[Item], theirs: I
             if doubt := f"the reference calls {lacking} before it" if lacking else verdict.doubt:
                 _keep(found.doubts, Finding(place, doubt))
             if verdict.differs:
-                return _keep(found.differences, Finding(place, verdict.differs, verdict.in_memory))
+                before = ", and agreed before" * (verdict.differs.endswith("after it") and not skipped)
+                return _keep(found.differences, Finding(place, verdict.differs + before, verdict.in_memory))
             lacking = ""
+        skipped |= bool(given.results) and verdict.compared < 1
     return None
 
 

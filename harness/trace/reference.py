@@ -114,7 +114,7 @@ def _weighed(items: Iterator[Item], steadiness: Steadiness) -> Iterator[Item]:
         first, compared = answers.parse(answer), 1.0
         if others:
             every = [first, *map(answers.parse, others)]
-            compared, touched = answers.judge(first, every).compared, dict(answers.unsteady(every))
+            compared, touched = answers.judge(first, every).compared, answers.strays(first, every)
             if compared < 1 and first.results and not first.later:
                 steadiness.first_varied = steadiness.first_varied or f"call {number:,}, {key}"
                 steadiness.fickle |= {key} if "<" in key and dirty.isdisjoint(touched) else set()

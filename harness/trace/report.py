@@ -64,8 +64,7 @@ def of_comparison(found: Comparison, run: Index, steadiness: Steadiness) -> tupl
     for process, first in sorted(found.differences.items())[:_MOST]:
         doubt = found.doubts.get(process)
         doubt = doubt if doubt and doubt.place <= first.place and first.in_memory else None
-        before = ", and agreed before" * (first.words.endswith("after it") and not doubt)
-        lines += [f"first difference at {where(first.place, run)}", f"  {first.words}{before}"]
+        lines += [f"first difference at {where(first.place, run)}", f"  {first.words}"]
         lines += (
             [f"  but the application had parted already, at {where(doubt.place, run)}", f"  {doubt.words}"]
             if doubt

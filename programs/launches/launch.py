@@ -11,6 +11,7 @@ from cuda.bindings import driver
 from gpuvet import Buffer, Data, Gpu, Skip, Wrong, program
 from gpuvet.oracles.launches import launch as oracle
 from gpuvet.oracles.ordering.models import word
+from gpuvet.oracles.results import verdict
 from gpuvet.programs.support import entries
 from gpuvet.programs.support.lanes import Lane, waiter
 
@@ -79,9 +80,10 @@ def _along(axis: str, size: int) -> list[int]:
 def _census(gpu: Gpu, kernel: str, grid: Any, block: Any, count: int) -> str:
     sums = gpu.upload(np.zeros(oracle.SUMS, np.uint64))
     gpu.kernels.by_name[kernel].grid(grid, block)(sums)
-    if wrong := np.count_nonzero(gpu.download(sums) != oracle.sums(count)):
-        return f"a grid of {grid} with blocks of {block} left {wrong} of {oracle.SUMS} sums wrong"
-    return oracle.EACH_ONCE
+    found, right = gpu.download(sums), oracle.sums(count)
+    wrong = np.count_nonzero(found != right)
+    words = f"a grid of {grid} with blocks of {block} left {wrong} of {oracle.SUMS} sums wrong"
+    return verdict(words, oracle.EACH_ONCE, found, right)
 
 
 @program(oracle=oracle.census, cases={"shape": ["65537x1x1x1", "257x17x19x1"]})

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuvet import Buffer, Data, Gpu, poisoned
+from gpuvet.oracles import results
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.pattern import windows
 
@@ -38,10 +39,12 @@ def verify(gpu: Gpu, start: Buffer | int, nbytes: int, key: int) -> str:
 
 
 def verdict(gpu: Gpu, nbytes: int, report: Buffer) -> str:
-    wrong, first, blocks = map(int, gpu.download(report))
-    if blocks != _shape(nbytes)[0]:
-        return f"{blocks} of the verifier's {_shape(nbytes)[0]} blocks ran"
-    return f"{wrong} of {nbytes // 16} 16-byte words wrong, the first at byte {16 * first}" if wrong else "intact"
+    found, due = gpu.download(report), _shape(nbytes)[0]
+    wrong, first, blocks = map(int, found)
+    words = f"{wrong} of {nbytes // 16} 16-byte words wrong, the first at byte {16 * first}"
+    if blocks != due:
+        words = f"{blocks} of the verifier's {due} blocks ran"
+    return results.verdict(words, "intact", found, np.array([0, 2**64 - 1, due], np.uint64))
 
 
 def sample(gpu: Gpu, data: Data, start: Buffer | int, nbytes: int) -> Array:

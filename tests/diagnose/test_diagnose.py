@@ -44,6 +44,16 @@ def opinion(gpu, data):
     gpu.kernels.add.cover(64, block=32)(x, 7, 64)
     yield bool((gpu.download(x) == data.bits("x", 64) + np.uint32(7)).all())
 
+def sound(data):
+    yield Expected("sum", "right")
+
+@program(oracle=sound)
+def told(gpu, data):
+    from gpuvet.oracles.results import verdict
+    x = gpu.upload(data.bits("x", 64))
+    gpu.kernels.add.cover(64, block=32)(x, 7, 64)
+    yield verdict("some are wrong", "right", gpu.download(x), data.bits("x", 64) + np.uint32(7))
+
 def refusal(data):
     yield Expected("refused", "CUDA_ERROR_INVALID_VALUE")
 
@@ -93,6 +103,12 @@ def test_lost_ordering_is_narrowed_to_one_wait(project):
 @pytest.mark.slow
 def test_a_call_that_must_be_refused_keeps_the_calls_that_make_it_bad(project):
     _, file = diagnose(project, "freed_twice", fault := "bad-free-accepted")
+    assert statuses(file, fault) == [1, 0]
+
+
+@pytest.mark.slow
+def test_a_verdict_that_keeps_its_array_is_written_as_c(project):
+    _, file = diagnose(project, "told", fault := "grid-loses-last-block")
     assert statuses(file, fault) == [1, 0]
 
 

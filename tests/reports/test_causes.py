@@ -50,6 +50,21 @@ def test_a_fault_in_scaffolding_is_one_cause_though_it_fails_other_functions_che
     assert cause.suspects[0] == "cuMemcpyDtoH" and len(cause.cases) == len(suite())
 
 
+def test_unrelated_faults_stay_apart_though_all_share_the_scaffolding():
+    results = suite()
+    for function in ("cuLaunchKernel", *SUBJECTS[:4]):
+        results = spoil(results, function)
+    found = first_suspects(results)
+    assert found[0] == "cuLaunchKernel" and sorted(found[1:]) == sorted(SUBJECTS[:4])
+
+
+def test_all_that_calls_past_the_layer_is_one_cause_whatever_then_goes_wrong():
+    leak = ["it called cuMemsetD16, which cuGetProcAddress finds past the layer, in /lib/libcuda.so.1"]
+    results = spoil(spoil(suite(), "cuMemsetD16", details=leak, **TAIL), "cuGraphClone", outcome="crash", details=leak)
+    (cause,) = causes.find(results)
+    assert (cause.title, cause.suspects) == ("Calls leak past the layer, to /lib/libcuda.so.1", ["cuGetProcAddress"])
+
+
 def test_a_cause_says_what_its_cases_share_and_which_is_simplest():
     (cause,) = causes.find(spoil(suite(), "cuLaunchKernel", lambda case: "n=1]" not in case))
     assert cause.title == "Wrong data after cuLaunchKernel: the end of the buffer is wrong"

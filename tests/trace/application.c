@@ -76,6 +76,10 @@ int main(int argc, char **argv) {
             for (long i = 0; i < 3; i++) pthread_join(threads[i], NULL);
         } else if (!strcmp(*word, "child")) {
             fork() ? (void)wait(NULL) : (work((void *)9), exit(0));
+        } else if (!strcmp(*word, "pool")) {  // as an allocator whose choice goes by addresses
+            const CUdeviceptr place = (getenv("OTHER") ? a : b) + (getenv("OTHER") ? 5120 : 1024);
+            cuMemsetD8(place, 0xEE, 100), run(stir, 0, place, place, 1);
+            cuMemcpyDtoH(back, place, 100);
         } else if (!strcmp(*word, "racy")) {
             run(racy, 0, a, a, 1);
             for (int i = 0; i < 20; i++) run(stir, 0, b, a, 1);

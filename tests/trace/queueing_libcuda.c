@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,6 +16,13 @@ static int captures, launches, sticky;
 
 static int is(const char *mistake) { return !strcmp(getenv("MISTAKE") ?: "", mistake); }
 static CUstream own(CUstream stream) { return (size_t)stream > 2 ? stream : &legacy; }
+
+static int parent_of(int pid) {
+    char path[40];
+    sprintf(path, "/proc/%d/stat", pid);
+    if (fscanf(fopen(path, "r"), "%*d %*s %*c %d", &pid) != 1 || pid < 2) abort();
+    return pid;
+}
 
 static void perform(Work work) {
     if (work.kind == 'c') memmove(work.to, work.from, work.size);
@@ -85,6 +93,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned x, unsigned y, unsigned z, unsign
                         unsigned shared, CUstream stream, void **parameters, void **extra) {
     const int third = __atomic_add_fetch(&launches, 1, __ATOMIC_RELAXED) == 3;
     if (third && is("crash")) raise(SIGSEGV);
+    if (third && is("kill-link")) kill(parent_of(parent_of(getppid())), SIGKILL), pause();  // the supervisor
     if (third && is("hang")) pause();
     if (third && is("fault")) sticky = CUDA_ERROR_ILLEGAL_ADDRESS;
     if (third && is("lost")) return 0;

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from cuda import pathfinder
 
-from conftest import Project, need
+from conftest import Done, Project, need
 from stub_driver import tiny
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("trace")]
@@ -157,6 +157,22 @@ def test_an_application_that_differs_from_itself_is_inconclusive_and_can_still_s
     assert lab.trace("racy", against=first, env={"MISTAKE": "lost"}).status == 1
     done = lab.trace("unseeded", against=lab.trace("unseeded"), env={"SEED": "5"})
     assert done.status == 5 and "the application uploads other data" in done.text
+
+
+def test_where_an_allocator_puts_a_tensor_is_no_difference(lab):
+    done = lab.trace("pool", against=lab.trace("pool"), env={"OTHER": "1"})
+    assert done.status == 0 and "and 100% of" in done.text
+
+
+def test_a_stored_reference_of_format_1_still_judges(lab, tmp_path):
+    stored = Done(0, "", shutil.copytree(HERE.parent / "data/trace1", tmp_path / "stored"))
+    assert [lab.trace(against=stored, env={"MISTAKE": mistake}).status for mistake in ("", "lost")] == [0, 1]
+
+
+def test_a_target_that_is_lost_in_a_call_leaves_that_call_in_the_trace(lab, reference):
+    done = lab.trace("poll", against=reference, env={"MISTAKE": "kill-link"}, options=["--lockstep"])
+    assert done.status == 1 and "it never returned: the target was lost" in done.text
+    assert [line.get("function") for line in events(done)].count("cuLaunchKernel") == 3
 
 
 def test_an_interrupted_trace_can_be_read_up_to_the_call_in_flight(lab, reference):
