@@ -11,7 +11,7 @@ enum { BLOCK = 512, WORDS = BLOCK / 8, CHUNK = 4 << 20, FILL = 1, LEGACY = 1, MO
 static const char *const readers[] = {"cuMemcpyDtoH_v2", "cuMemcpy", "cuMemcpyDtoHAsync_v2"};
 enum { READERS = 3, PAIRS = 2 * READERS };
 static int pair;
-static Word staging[CHUNK / 8], shadowed;
+static Word staging[CHUNK / 8] __attribute__((aligned(1 << 16))), shadowed;
 
 static Word least(Word a, Word b) { return a < b ? a : b; }
 
@@ -66,7 +66,11 @@ static bool try_to_fill(const Allocation *fresh) {
 
 // What new memory holds is no promise, so it must not differ between runs.
 void fill(Allocation *fresh) {
+    enum { PORTABLE = 1 };
+    static bool asked, locked;  // reading into page-locked memory is several times quicker
     bool filled = fresh->host && memset((void *)fresh->base, FILL, fresh->size);
+    if (!filled && !asked) asked = true, locked = !CALL("cuMemHostRegister_v2", (Word)staging, CHUNK, PORTABLE);
+    if (!filled && locked && !(filled = try_to_fill(fresh))) locked = false, CALL("cuMemHostUnregister", (Word)staging);
     for (int tries = 0; !filled && tries < PAIRS; tries++)
         if (!(filled = try_to_fill(fresh))) pair = (pair + 1) % PAIRS;
     fresh->content = filled ? FILLED : UNKNOWN;

@@ -1,5 +1,6 @@
 // Catches the driver's functions by each route: linking, dlsym and cuGetProcAddress. The library is preloaded first.
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,13 +30,22 @@ static int by_symbol(const void *symbol, const void *row) { return strcmp(symbol
 
 static const Row *row_named(const char *symbol) { return bsearch(symbol, rows, row_count, sizeof *rows, by_symbol); }
 
-// What the loader would have bound the symbol to, were we not there.
+// Whether the address is in a library that was loaded no later than that one.
+static int comes_first(void *address, void *library) {
+    struct link_map *map = NULL;
+    dladdr1(address, &(Dl_info){0}, (void **)&map, RTLD_DL_LINKMAP);
+    while (map && map != library) map = map->l_next;  // a handle is a link_map
+    return map != NULL;
+}
+
+// What the loader would have bound the symbol to, were we not there: a preloaded layer's, or else libcuda's. A layer may
+// have made another libcuda global since it was loaded, and that one does not count.
 static Function resolve(const Row *row) {
     Entry *entry = &linked[row - rows];
     if (!entry->real) {
         depth++;
-        void *real = first_dlsym()(RTLD_NEXT, row->symbol), *library;
-        if (!real && (library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD))) real = first_dlsym()(library, row->symbol);
+        void *real = first_dlsym()(RTLD_NEXT, row->symbol), *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+        if (library && !(real && comes_first(real, library))) real = first_dlsym()(library, row->symbol) ?: real;
         depth--;
         entry->row = row;
         __atomic_store_n(&entry->real, (Function)real, __ATOMIC_RELEASE);

@@ -118,12 +118,13 @@ def _agrees(given: Pair | None, references: Sequence[Pair | None]) -> bool | Non
     return any(given[at] == known[0][at] for at in steady) if steady else None
 
 
-def _changes(memory: dict[str, Pair]) -> list[str]:
-    return sorted(loose for _, loose in memory.values() if loose)
+def _changes(memory: dict[str, Pair], which: int) -> list[str]:
+    """One digest of each allocation that changed, whatever its name."""
+    return sorted(pair[which] for pair in memory.values() if pair[1])
 
 
 def _judge_memory(given: dict[str, Pair], references: list[dict[str, Pair]], astray: Container[str]) -> Verdict:
-    if all(_changes(each) == _changes(given) for each in references):
+    if any(all(_changes(each, which) == _changes(given, which) for each in references) for which in (1, 0)):
         return Verdict()
     names = dict.fromkeys(name for each in (*references, given) for name, (_, loose) in each.items() if loose)
     if any(name not in given and all(name in each for each in references) for name in names) or any(

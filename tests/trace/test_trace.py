@@ -5,6 +5,7 @@ import json
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -127,6 +128,31 @@ def test_a_fault_planted_beneath_the_tracer_is_named_even_in_a_call_that_the_tra
 def test_it_stands_in_front_of_a_preloaded_layer(lab, reference):
     done = lab.trace("poll", against=reference, env={"LD_PRELOAD": lab.path / "layer.so"})
     assert done.status == 1 and ": cuMemcpyDtoD(dstDevice=buffer2+0, srcDevice=buffer1+0, ByteCount=300)" in done.text
+
+
+# Its own pointer to cuInit is bound to the tracer's export, and it makes another libcuda global.
+REMOTE = """
+#include <dlfcn.h>
+int cuInit(int flags) { return ANSWER; }
+int cuGetProcAddress_v2(const char *name, void **function) {
+    return dlopen("./other.so", RTLD_NOW | RTLD_GLOBAL), *function = cuInit, 0;
+}
+"""
+CLIENT = """
+from ctypes import *
+CDLL("libcuda.so.1").cuGetProcAddress_v2(b"cuInit", byref(found := c_void_p()), 13000, c_long(0), None)
+print(CFUNCTYPE(c_int)(found.value)(0))
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["--inject=runtime-upload-short"]])
+def test_a_layers_own_function_is_not_taken_for_that_of_a_libcuda_which_it_loads(project, options):
+    for answer, name in enumerate(["libcuda.so.1", "other.so"]):
+        cc = ["cc", "-shared", "-fPIC", f"-DANSWER={answer}", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", name]
+        subprocess.run(cc, input=REMOTE, text=True, cwd=project.path, check=True)
+    project.env["LD_LIBRARY_PATH"] = str(project.path)
+    project.gpuvet("trace", "--target=local", "--out=out", "--runs=1", *options, "--", sys.executable, "-c", CLIENT)
+    assert (project.path / "out/run-1/output.txt").read_text().strip() == "0"
 
 
 def test_waits_hide_an_early_return_and_no_waits_finds_it(lab):
