@@ -31,7 +31,7 @@ BEYOND = {
     "leaks, and changes no byte": "large-free-leaks pooled-free-leaks",
     "loses printed text, and changes no byte": "printf-cut-at-4k",
     "needs a kernel that would keep the fuzzer's module from loading before CUDA 12.1": "parameter-cut-at-4k",
-    "is in the runtime API": "runtime-download-short runtime-stream-sync-returns-early",
+    "is in the runtime API": " ".join(name for name, fault in FAULTS.items() if fault.native),
     "needs the long use or the second thread of a contract check": "pooled-frees-never-credited "
     "pooled-slots-never-reused pop-clears-other-threads",
     "was written for the contract checks": " ".join(
