@@ -31,7 +31,7 @@ class _Ring:
         path.unlink()
         self._number = number
         self._words = memoryview(self._map)[:32].cast("Q")
-        self._since = memoryview(self._map)[32:_HEADER].cast("d")
+        self._times = memoryview(self._map)[32:_HEADER].cast("d")
 
     def drain(self, write: Write) -> bool:
         taken, written = self._words[_TAKEN], self._words[_WRITTEN]
@@ -45,7 +45,9 @@ class _Ring:
         return written > taken
 
     def seconds_in_call(self) -> float:
-        return max((time.monotonic() - since for since in self._since if since), default=0)
+        """Or the longest that a thread has polled in vain."""
+        *starts, polling = self._times
+        return max([polling, *(time.monotonic() - start for start in starts if start)])
 
     def alive(self) -> bool:
         with suppress(OSError):
@@ -65,6 +67,9 @@ class _Rings:
                 self._count += 1
                 self._live.append(_Ring(path, self._count))
         return any([ring.drain(self._write) for ring in self._live])  # noqa: C419  (every one)
+
+    def in_use(self) -> bool:
+        return any(ring.alive() for ring in self._live)
 
     def longest_call(self) -> float:
         """Of those in flight. It lets go of the rings of processes that have ended."""
@@ -111,11 +116,14 @@ def run(
                     stopped = f"a call did not return in {call_limit:g} s"
                 elif limit and time.monotonic() - start > limit:
                     stopped = f"it was still running after {limit:g} s"
+        left = 0 if stopped else len(descendants(os.getpid()))
+        if left and rings.in_use():
+            stopped = f"a process that uses the driver outlived it by {_GRACE_SECONDS} s"
         kill_descendants()
         rings.drain()
     status = -signal.SIGKILL if stopped else process.returncode
     seconds = (ended or time.monotonic()) - start
-    return {"status": status, "stopped": stopped, "seconds": seconds, "longest_call": longest}
+    return {"status": status, "stopped": stopped, "seconds": seconds, "longest_call": longest, "left": left}
 
 
 def _anyone_left() -> bool:

@@ -1,6 +1,7 @@
 """One `gpuvet trace`, from its options to its exit status."""
 
 import math
+import os
 import shlex
 import tempfile
 from collections.abc import Callable
@@ -36,8 +37,10 @@ class Options(NamedTuple):
 
 
 def run(name: str, file: config.Config, command: list[str], options: Options, say: Say) -> int:
-    target, out = file.target(name), options.out.expanduser()
-    against = folder.read(options.against.expanduser()) if options.against else None
+    target, out = file.target(name), Path(os.path.expanduser(options.out))  # noqa: PTH111  (it raises for no such user)
+    against = folder.read(Path(os.path.expanduser(options.against))) if options.against else None  # noqa: PTH111
+    if unreadable := next((word for word in command if word.encode(errors="replace").decode() != word), None):
+        raise UserError(f"the command's word {unreadable!r} is not UTF-8")
     _check(name, target, out, options, against)
     waits = against.manifest.waits if against else not options.no_waits
     traces = Traces(out, Manifest(folder.FORMAT, name, command, waits, options.inject))
@@ -78,7 +81,7 @@ def _check(name: str, target: config.Target, out: Path, options: Options, agains
         raise UserError(f"{against.path} was recorded with waits: record another reference with --no-waits")
     if against and len(against.manifest.runs) < 2:
         raise UserError(f"{against.path} holds one run, which cannot show what varies: record it with --runs 2 or more")
-    if against and (cut := next((each for each in against.manifest.runs if each.status is None or each.stopped), None)):
+    if against and (cut := next((each for each in against.manifest.runs if each.status != 0), None)):
         raise UserError(f"{against.path} is no reference: in one of its runs, {cut}")
 
 
@@ -87,6 +90,8 @@ def _record(session: Session, traces: Traces, launch: record.Launch, say: Say) -
     ending = record.record(session, traces, launch)
     number = len(traces.manifest.runs)
     say(f"run {number} on {session.name}: {ending}" + (f", after {ending.seconds:.2f} s" if ending.seconds else ""))
+    if ending.left:
+        say(f"  {ending.left} of its processes outlived it, and were killed: have the command wait for them")
     if ending.status != 0:
         output = (traces.run_folder(number - 1) / record.OUTPUT).read_text().strip().splitlines()
         say("\n".join(f"  | {line[:300]}" for line in output[-_SHOWN:] or ["(it printed nothing)"]))

@@ -157,8 +157,22 @@ static void say_fields(const Field *fields, const char *base, bool given) {
 
 void say_inputs(const Call *call) { say_fields(call->row->inputs, (const char *)call->args, true); }
 
+// They lie behind a void pointer. These are the ones that are no address, and fit a byte.
+static void say_pointer_attributes(const Word *words, bool several) {
+    static const char *const names[] = {[2] = "MEMORY_TYPE", [6] = "SYNC_MEMOPS", [8] = "IS_MANAGED", [9] = "DEVICE_ORDINAL"};
+    say("{");
+    for (unsigned at = 0, said = 0; at < (several ? (unsigned)words[0] : 1); at++) {
+        const unsigned which = several ? ((unsigned *)words[1])[at] : words[1];
+        const signed char *value = several ? ((signed char **)words[2])[at] : (signed char *)words[0];
+        if (which < 10 && names[which] && value) say("%s\"%s\":%d", said++ ? "," : "", names[which], *value);
+    }
+    say("}");
+}
+
 void say_outputs(const Call *call) {
     const Field *made = call->row->outputs;
+    if (!strncmp(call->row->function, "cuPointerGetAttribute", 21))
+        return say_pointer_attributes(call->args->words, call->row->function[21]);
     if (made->name && made->kind == HANDLE && output(call, 0)) {
         Handle *handle = handle_for(made->about, output(call, 0));
         if (!strcmp(made->about, "function")) {  // the handle may have been another kernel's

@@ -14,7 +14,8 @@ typedef struct {
 
 static Download downloads[MOST];
 static struct { Word event, stream, order; } records[MOST];
-static Word order, recorded;
+static Word recorded;
+Word downloads_queued;
 int awaited;
 
 static void forget(int at) { memmove(downloads + at, downloads + at + 1, (--awaited - at) * sizeof *downloads); }
@@ -24,17 +25,16 @@ void await_download(const Call *call, Box box, Word stream) {
     for (int at = awaited - 1; at >= 0; at--)
         if (downloads[at].box.address == box.address) forget(at);  // its wait was one that we cannot follow
     if (awaited == MOST) forget(0);
-    downloads[awaited++] = (Download){*call, box, stream, ++order, ++count};
+    downloads[awaited++] = (Download){*call, box, stream, ++downloads_queued, ++count};
 }
 
 void note_event(Word event, Word stream) {
     const Word at = recorded++ % MOST;
-    records[at].event = event, records[at].stream = stream, records[at].order = order;
+    records[at].event = event, records[at].stream = stream, records[at].order = downloads_queued;
 }
 
 // With a stream of 0, it waited for an event or else for the whole context.
-void downloads_arrive(const Call *by, Word stream) {
-    Word up_to = order;
+void downloads_arrive(const Call *by, Word stream, Word up_to) {
     if (has(by, "hEvent")) {
         const Word event = input(by, "hEvent");
         Word back = 1;

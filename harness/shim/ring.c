@@ -11,10 +11,11 @@
 
 #include "tracer.h"
 
-enum { SLOTS = 508, ROOM = 4 << 20 };
+enum { SLOTS = 507, ROOM = 4 << 20 };
 typedef struct {
     Word written, taken, wanted, pid;  // `wanted` bytes are to be safe on the host before they count as taken
     double since[SLOTS];               // by thread: when its call began
+    double longest_polling;
     char text[ROOM];
 } Ring;
 
@@ -84,6 +85,10 @@ void wait_for_host(void) {
 }
 
 void note_in_flight(int thread, double since) { ring->since[thread % SLOTS] = since; }
+
+void note_polling(double seconds) {
+    if (seconds > ring->longest_polling) ring->longest_polling = seconds;
+}
 
 // A thread may be in a call as its process exits. This line says that such a call did not hang or crash.
 __attribute__((destructor)) static void at_exit(void) {

@@ -3,21 +3,19 @@
 import functools
 from fnmatch import fnmatchcase
 
-# By patterns of names. The first that fits counts. From ALLOCATE on, they concern memory.
+# By patterns of names. The first that fits counts. From ALLOCATE to MOVE, they concern memory.
 _PATTERNS = {
     "LOOKUP": "cuGetProcAddress",
     "POLL": "cuStreamQuery cuEventQuery",
     "WAIT": "cuStreamSynchronize cuEventSynchronize cuCtxSynchronize",
     "RECORD": "cuEventRecord*",
-    # These change nothing on the device, so how often they are called does not matter.
-    "QUERY": """*Get* cuOccupancy* cuDeviceTotalMem cuDeviceCanAccessPeer cuDeviceComputeCapability cuFuncIsLoaded
-        cuStreamIsCapturing cuCtx*Current cuThreadExchangeStreamCaptureMode cuEventElapsedTime cuInit""",
     "ALLOCATE": "cuMemAlloc cuMemAllocPitch cuMemAllocManaged cuMemAlloc*Async",
     "PIN": "cuMemAllocHost cuMemHostAlloc",
     "REGISTER": "cuMemHostRegister",
     "CREATE": "cuMemCreate",
     "MAP": "cuMemMap",
     "GRANT": "cuMemSetAccess",
+    "SHARE": "cuMemExportToShareableHandle cuIpcGetMemHandle cuMemPoolExportPointer",
     "RELEASE": "cuMemFree* cuMemHostUnregister cuMemUnmap",
     "RESET": "cuCtxDestroy cuDevicePrimaryCtxReset cuDevicePrimaryCtxRelease",
     "BEGIN": "cuStreamBeginCapture*",
@@ -27,8 +25,11 @@ _PATTERNS = {
     "LAUNCH": "cuLaunchKernel* cuLaunchCooperativeKernel",
     "REPLAY": "cuGraphLaunch cuMemcpy*Batch* cuLaunch* cuStreamWriteValue*",  # they may write any allocation
     "MOVE": "cuMemcpy* cuMemset*",
+    # These change nothing on the device, so how often they are called does not matter.
+    "QUERY": """*Get* cuOccupancy* cuDeviceTotalMem cuDeviceCanAccessPeer cuDeviceComputeCapability cuFuncIsLoaded
+        cuStreamIsCapturing cuCtx*Current cuThreadExchangeStreamCaptureMode cuEventElapsedTime cuInit""",
 }
-ROLES = ["OTHER", *_PATTERNS]
+ROLES = list(dict.fromkeys(["OTHER", "QUERY", *_PATTERNS]))
 
 
 @functools.cache

@@ -15,7 +15,7 @@ static bool lockstep, called[1 << 12];
 static double hang_seconds;
 static __thread struct { int number, polls; double polling_since, last_poll; } thread;
 
-static void in_child(void) { calls = threads = 0, memset(&thread, 0, sizeof thread); }
+static void in_child(void) { calls = threads = 0, memset(&thread, 0, sizeof thread), forget_watches(); }
 
 static void start(void) {
     const char *options = getenv("GPUVET_TRACE_OPTIONS") ?: "";
@@ -43,7 +43,7 @@ static bool in_vain(Role role, int status) {
     if (role == POLL && status == NOT_READY) {
         const double time = now();
         if (!thread.polls++ || time - thread.last_poll > 1) thread.polling_since = time;
-        thread.last_poll = time;
+        thread.last_poll = time, note_polling(time - thread.polling_since);
     } else if (role != QUERY || status != SUCCESS) {
         thread.polls = 0;
     }
@@ -57,14 +57,14 @@ int around(const Entry *entry, Args *args) {
     const Role role = entry->row->role;
     const bool quiet = thread.polls > STREAK && (role == POLL || role == QUERY);
     Call call = {entry->row, args, 0, thread.number};
-    Watch watch = {false, NULL, 0};
+    Watch watch = {0};
     if (role == LAUNCH) name_kernel(&call);
     quiet ? note_in_flight(thread.number, now()) : say_call(entry, &call, 0);
     before(&call, &watch);
     const int status = pass_on(entry, args);
     after(&call, status, &watch);
     if (in_vain(role, status) && quiet) {
-        if (role != POLL || now() - thread.polling_since < hang_seconds) return note_in_flight(thread.number, 0), status;
+        if (role != POLL || thread.last_poll - thread.polling_since < hang_seconds) return note_in_flight(thread.number, 0), status;
         say_call(entry, &call, thread.polling_since);  // work that never ends is a hang, whichever call waits for it
         for (;;) pause();
     }

@@ -17,6 +17,7 @@ void unlock(void);  // and hands what was said to the collector
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void wait_for_host(void);
 void note_in_flight(int thread, double since);  // 0 once it has returned
+void note_polling(double seconds);
 double now(void);
 
 // describe.c
@@ -34,7 +35,8 @@ typedef enum { UNFILLED, FILLED, UNKNOWN } Content;
 typedef struct {
     Word base, size;
     char name[32];
-    bool host, mapped, fresh;  // `fresh` is mapped physical memory that nothing has written
+    bool host, mapped;
+    Word fresh;  // the handle of mapped physical memory that nothing can have written yet
     Content content;
     Word *blocks;      // each one's hash, less that of a block which is as it was filled
     uint32_t *shadow;  // what it held when last read, if there is room to keep that
@@ -60,15 +62,18 @@ bool digest_host(Box box, Digests *digests);
 // watch.c
 typedef struct {
     bool waits;  // it has the turn, and a wait may follow it
+    Word downloads;  // how many had been queued when it began
     char *notes;  // more members for the line of its return
     size_t length;
 } Watch;
 extern bool may_wait;
+void forget_watches(void);  // in a forked child
 void before(const Call *call, Watch *watch);
 void after(const Call *call, int status, Watch *watch);
 
 // downloads.c
 extern int awaited;
+extern Word downloads_queued;
 void await_download(const Call *call, Box box, Word stream);
 void note_event(Word event, Word stream);
-void downloads_arrive(const Call *by, Word stream);
+void downloads_arrive(const Call *by, Word stream, Word up_to);

@@ -39,7 +39,12 @@ static Word stream_of(const Call *call) {
     return input(call, "hStream") ?: input(call, "stream") ?: call->row->per_thread ? PER_THREAD : LEGACY;
 }
 
-static void close_gate(Word stream) { gate = gate && gate != stream ? SEVERAL : stream; }
+// Tells one thread's own stream from another's. It is no handle.
+static Word identity(Word stream) { return stream == PER_THREAD ? (Word)pthread_self() : stream; }
+
+static void close_gate(Word stream) { gate = gate && gate != identity(stream) ? SEVERAL : identity(stream); }
+
+void forget_watches(void) { turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER, awaited = captures = gate = 0; }
 
 // It polls, since a kernel may be waiting for what the application does next.
 static int wait_for(Word stream) {
@@ -131,6 +136,15 @@ static void note_memory(Watch *watch, int status) {
     if (status || !whole) note(watch, ",\"unchecked\":true");
 }
 
+// Such as a module's variable, of which only the bytes that a flat copy wrote are known to be there.
+static void note_elsewhere(Watch *watch, Box target, bool flat) {
+    Allocation written = {.base = target.address, .size = target.width, .to = target.width};
+    Digests digests;
+    if (!flat || digest_allocation(&written, &digests)) note(watch, ",\"unchecked\":true");
+    else note(watch, ",\"memory\":{\"elsewhere\":[\"%lx\",\"%lu:%lx\"]}", digests.exact, digests.changed, digests.loose);
+    forget_digests(&written);
+}
+
 static void after_work(const Call *call, Watch *watch) {
     const Role role = call->row->role;
     const Word stream = stream_of(call);
@@ -138,15 +152,30 @@ static void after_work(const Call *call, Watch *watch) {
     if (captures && stream != LEGACY && !CALL("cuStreamIsCapturing", stream, (Word)&captured) && captured) return;
     const Box download = role == MOVE ? box_of(call, "dst", true) : (Box){0};
     const bool blocking = !strstr(call->row->function, "Async");
-    if (download.address && blocking && awaited) downloads_arrive(call, stream);
+    if (download.address && blocking && awaited) downloads_arrive(call, identity(stream), watch->downloads);
     const int status = watch->waits && !(download.address && blocking) ? wait_for(stream) : SUCCESS;
     if (download.address && !status && (blocking || watch->waits)) return note_host(watch, "data", download);
-    if (download.address && (!status || status == NOT_READY)) return await_download(call, download, stream), note(watch, ",\"later\":true");
+    if (download.address && (!status || status == NOT_READY)) return await_download(call, download, identity(stream)), note(watch, ",\"later\":true");
     if (!watch->waits || status == NOT_READY) return settle(false), note(watch, may_wait ? ",\"unchecked\":true" : "");
     const Box target = role == MOVE ? box_of(call, "dst", false) : (Box){0};
     const Word extent = target.width + 4 * input(call, "N") + target.height * target.pitch + target.depth * target.slice;
+    if (target.address && !status && !allocation_at(target.address)) return note_elsewhere(watch, target, has(call, "ByteCount"));
     role == LAUNCH ? mark_parameters(call) : role == MOVE ? mark(target.address, extent + WINDOW) : mark_everything();
     note_memory(watch, status);
+}
+
+// Gives the handle if this is its first use. After a second, it may be written by another road.
+static Word use_physical(Word handle) {
+    for (Allocation *each = allocations; each < allocations + allocation_count; each++)
+        if (each->fresh == handle) each->fresh = 0;
+    for (Word *fresh = unmapped; fresh < unmapped + MOST_FRESH; fresh++)
+        if (*fresh == handle) return *fresh = 0, handle;
+    return 0;
+}
+
+static bool is_on_device(Word properties) {
+    int start[3];  // of a CUmemAllocationProp, whose third member is its place
+    return peek(start, properties, sizeof start) && start[2] == 1;
 }
 
 static void after_allocating(const Call *call, Watch *watch) {
@@ -160,8 +189,7 @@ static void after_allocating(const Call *call, Watch *watch) {
         made->content = FILLED;
     } else if (role == MAP) {
         made->mapped = true, made->content = UNKNOWN;
-        for (Word *fresh = unmapped; fresh < unmapped + MOST_FRESH; fresh++)
-            if (*fresh == input(call, "handle")) *fresh = 0, made->fresh = true;
+        made->fresh = use_physical(input(call, "handle"));
     } else if (!may_wait || (has(call, "hStream") && captures && !CALL("cuStreamIsCapturing", stream_of(call), (Word)&captured) && captured)) {
         made->content = UNKNOWN;
     } else if (role == PIN || (watch->waits && !(has(call, "hStream") && wait_for(stream_of(call))))) {
@@ -177,7 +205,7 @@ static void after_allocating(const Call *call, Watch *watch) {
 static void after_granting(const Call *call) {
     const Word start = input(call, "ptr"), end = start + input(call, "size");
     for (Allocation *in = allocation_at(start); in && in->base < end; in = allocation_at(in->base + in->size))
-        if (may_wait && in->fresh) in->content = UNFILLED, in->fresh = false, unfilled++;
+        if (may_wait && in->fresh) in->content = UNFILLED, in->fresh = 0, unfilled++;
 }
 
 static void drop_the_dead(void) {
@@ -192,6 +220,7 @@ static bool concerns_memory(Role role) {
 
 void before(const Call *call, Watch *watch) {
     const Role role = call->row->role;
+    watch->downloads = downloads_queued;
     if (role < FIRST_ABOUT_MEMORY) return;
     pthread_mutex_lock(&turn);
     watch->waits = may_wait && !captures && !gate;
@@ -212,14 +241,15 @@ void after(const Call *call, int status, Watch *watch) {
     switch (status ? OTHER : role) {
         case POLL:
         case WAIT:
-            if (!has(call, "hEvent") && (!stream || stream == gate)) gate = 0;
-            downloads_arrive(call, stream);
+            if (!has(call, "hEvent") && (!stream || identity(stream) == gate)) gate = 0;
+            downloads_arrive(call, identity(stream), watch->downloads);
             break;
-        case RECORD: note_event(input(call, "hEvent"), stream); break;
+        case RECORD: note_event(input(call, "hEvent"), identity(stream)); break;
         case BEGIN: captures++; break;
         case END: captures -= captures > 0; break;
         case GATE: close_gate(stream); break;
-        case CREATE: unmapped[created++ % MOST_FRESH] = output(call, 0); break;
+        case CREATE: unmapped[created++ % MOST_FRESH] = is_on_device(call->args->words[2]) ? output(call, 0) : 0; break;
+        case SHARE: use_physical(input(call, "handle")), settle(false); break;
         case ALLOCATE: case PIN: case REGISTER: case MAP: after_allocating(call, watch); break;
         case GRANT: after_granting(call); break;
         case RESET: drop_the_dead(); break;

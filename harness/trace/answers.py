@@ -12,7 +12,7 @@ from gpuvet.guest_runner.api.status import status_name
 
 SUCCESS = "CUDA_SUCCESS"
 _NAMED = re.compile(
-    rb'"(?:(?:buffer|host)\d+(?:@\d+)?\+\d+|elsewhere|(?:array|context|event|function|graph\w*|greenCtx|library|linkState'
+    rb'"(?:(buffer|host)\d+(?:@\d+)?\+\d+|(?:array|context|event|function|graph\w*|greenCtx|library|linkState'
     rb'|mipmappedArray|module|node|physical|pool|stream|\w+Object|\w+ref|\w+Handle|\w+Desc|external\w+)\d+)"'
 )
 # These tell of the machine or the moment.
@@ -25,7 +25,7 @@ LIMITS = re.compile(
     r"cuDevice(GetAttribute|GetCount|TotalMem|ComputeCapability|CanAccessPeer|GetP2P|GetTexture)|cuMemGetInfo"
     r"|cuDriverGetVersion|cuGetProcAddress|Granularity|GetLimit|PriorityRange|GetLoadingMode"
 )
-_FREE_OUTPUTS = ("pPitch", "sizeOut")  # the driver's to choose
+_FREE_OUTPUTS = ("pPitch", "sizeOut", "pdptr")  # the driver's to choose
 
 Pair = tuple[str, str]  # of digests: exact, and loose
 
@@ -58,7 +58,7 @@ _NOT_READY = 600
 
 
 def unnamed(text: bytes) -> bytes:
-    return _NAMED.sub(b'"*"', text)
+    return _NAMED.sub(rb'"*\1"', text)
 
 
 @functools.lru_cache(4096)
@@ -91,12 +91,17 @@ def _plain(value: object) -> bytes:
     return unnamed(msgspec.json.encode(value))
 
 
-def judge(given: Answer, references: Sequence[Answer], astray: Container[str] = ()) -> Verdict:
-    """Allocations that are `astray` held something else before the call than they did in the reference."""
+def judge(given: Answer, references: Sequence[Answer], astray: Container[str] = (), placed: bool = False) -> Verdict:
+    """Allocations that are `astray` held something else before the call than they did in the reference.
+
+    A call is `placed` if it names the very bytes that it named there, and they agreed. Where it writes is then the driver's doing.
+    """
     if differs := output_difference(given, references):
         return Verdict(differs=differs)
     if given.waited not in (0, _NOT_READY, *(each.waited for each in references)):
         return Verdict(differs=f"waiting for it gives {status_name(given.waited)}")
+    if given.out.get("pPitch") not in [each.out.get("pPitch") for each in references]:
+        return Verdict(doubt="the driver chooses another pitch, so the rows lie elsewhere")
     if _agrees(given.upload, [each.upload for each in references]) is False:
         return Verdict(0, doubt="the application uploads other data than in the reference")
     if given.data or any(each.data for each in references):
@@ -106,6 +111,10 @@ def judge(given: Answer, references: Sequence[Answer], astray: Container[str] = 
     if given.memory is None or len(memories) < len(references):
         return Verdict(0)
     verdict = _judge_memory(given.memory, memories, astray)
+    if placed and all(each.upload == given.upload for each in references):
+        for name, (exact, _) in given.memory.items():
+            if len(steady := {each.get(name, "-")[0] for each in memories}) == 1 and not steady & {exact, "-"}:
+                verdict = Verdict(differs=f"{_in_words(name)} differs after it", in_memory=True)
     return verdict._replace(compared=0) if any(each.unchecked for each in (given, *references)) else verdict
 
 
@@ -150,6 +159,8 @@ def strays(given: Answer, references: Sequence[Answer]) -> dict[str, bool]:
 
 
 def _in_words(name: str) -> str:
+    if name == "elsewhere":
+        return "its destination"
     number, _, thread = name.removeprefix("buffer").removeprefix("host").partition("@")
     whose = {"": "", "own": " of its thread"}.get(thread, f" of thread {thread}")
     return f"{'host ' * name.startswith('host')}allocation {number}{whose}"

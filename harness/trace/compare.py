@@ -1,6 +1,7 @@
 """Where one run first parts from a reference, and how much of it could be held to that."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from gpuvet.shim.roles import role
 from gpuvet.trace import answers
 from gpuvet.trace.align import aligned, paired
 from gpuvet.trace.folder import Ending
-from gpuvet.trace.lanes import Item, Lane, Spool
+from gpuvet.trace.lanes import MOST_ANSWERS, Item, Lane, Spool
 from gpuvet.trace.reference import Reference
 
 _WRITERS = ("LAUNCH", "REPLAY", "MOVE")
@@ -55,6 +56,12 @@ def compare(run: Spool, ending: Ending, reference: Reference) -> Comparison:
     for each in unreturned(run, ending):
         if found.ending or each.place.key not in usual:
             _keep(found.differences, each)
+    for process, (number, key, inputs, _, _) in run.index.in_flight:
+        # A thread that is left in a call at the exit may be one that is stuck.
+        if process in run.index.exited and key not in usual and role(key) not in ("QUERY", "POLL"):
+            _keep(
+                found.doubts, Finding(Place(process, number, key, inputs), "it had not returned when its process ended")
+            )
     return found
 
 
@@ -74,12 +81,13 @@ def _keep(firsts: dict[int, Finding], finding: Finding) -> None:
 
 def _compare_lane(found: Comparison, lane: Lane, ours: Iterator[Item], theirs: Iterator[Item], ref: Reference) -> None:
     lacking, steadiness, astray, skipped = "", ref.steadiness, set[str](), False
+    last = lane.head[0][:3]
     for item, other in aligned(ours, theirs):
         if not item:
             assert other
             lacking = lacking or (other[1] if _matters(other, steadiness.loose) else "")
             continue
-        number, key, inputs, answer, _ = item
+        (number, key, inputs, answer, _), last = item, item[:3]
         given, verdict = answers.parse(answer), answers.Verdict()
         if not other:
             verdict = answers.Verdict(0, doubt="the reference has no such call" * _matters(item, steadiness.loose))
@@ -87,7 +95,8 @@ def _compare_lane(found: Comparison, lane: Lane, ours: Iterator[Item], theirs: I
             found.extra_results += given.results * (key not in steadiness.loose and not lane.arrivals)
         elif answer != other[3] or other[4]:
             references = [answers.parse(each) for each in (other[3], *other[4])]
-            verdict, touched = answers.judge(given, references, astray), answers.strays(given, references)
+            placed = role(key) == "MOVE" and inputs == other[2] and _all_agreed(inputs, lane.thread, astray)
+            verdict, touched = answers.judge(given, references, astray, placed), answers.strays(given, references)
             astray.difference_update(touched)
             astray.update(name for name, unlike in touched.items() if unlike)
         elif astray:
@@ -106,7 +115,15 @@ def _compare_lane(found: Comparison, lane: Lane, ours: Iterator[Item], theirs: I
                 return _keep(found.differences, Finding(place, verdict.differs + before, verdict.in_memory))
             lacking = ""
         skipped |= bool(given.results) and verdict.compared < 1
+    if lacking and not lane.arrivals:
+        _keep(found.doubts, Finding(Place(lane.process, *last), f"the reference goes on to call {lacking}"))
     return None
+
+
+def _all_agreed(inputs: bytes, thread: int, astray: set[str]) -> bool:
+    """Whether the device memory that a copy or a fill names is known to have been the same as in the reference."""
+    names = re.findall(r'"([\w@]+)\+', inputs.decode().replace(f"@{thread}+", "@own+"))
+    return b'Device":"elsewhere"' not in inputs and astray.isdisjoint(names)
 
 
 def _matters(item: Item, loose: set[str]) -> bool:
@@ -121,7 +138,7 @@ def _compare_queries(found: Comparison, run: Spool, reference: Reference) -> Non
         for answer in given.keys() - known.keys():
             ours, theirs = answers.parse(answer), [answers.parse(each) for each in known]
             place, same = Place(*given[answer], *query), [each for each in theirs if each.status == ours.status]
-            if query in reference.steadiness.varied_queries and same:
+            if same and (query in reference.steadiness.varied_queries or len(known) >= MOST_ANSWERS):
                 continue
             words = (
                 answers.output_difference(ours, same or theirs) or f"it gives {json.dumps(ours.out)}, as it never did"

@@ -19,6 +19,7 @@ class Ending(msgspec.Struct):
     stopped: str = ""  # why gpuvet ended it, or lost it
     seconds: float = 0
     longest_call: float = 0
+    left: int = 0  # processes that outlived it, and were killed
 
     def __str__(self) -> str:
         return self.stopped or ("it was interrupted" if self.status is None else f"it {how_it_ended(self.status)}")

@@ -24,7 +24,8 @@ Queries = dict[
 
 _HELD = 20_000  # items in memory
 _HEAD = 300  # items by which a lane is recognised
-_MOST_KEYS, _MOST_ANSWERS = 50_000, 16
+_MOST_KEYS = 50_000
+MOST_ANSWERS = 2000  # to one question
 _BATCH = msgspec.msgpack.Decoder(list[Item])
 _MAX_LINE = 2 << 20
 
@@ -147,7 +148,7 @@ class _Reader:
             self._seen.clear()
         self._seen.add((call, rest))
         queries, key = self._index.queries, (call.key, call.inputs)
-        if (key in queries or len(queries) < _MOST_KEYS) and len(known := queries.setdefault(key, {})) < _MOST_ANSWERS:
+        if (key in queries or len(queries) < _MOST_KEYS) and len(known := queries.setdefault(key, {})) < MOST_ANSWERS:
             known.setdefault(answers.of_query(call.key, call.inputs, rest), (self._process, number))
 
     def _other(self, event: dict[str, Any]) -> None:

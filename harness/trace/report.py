@@ -31,7 +31,9 @@ def call(place: Place) -> str:
 
 def _listed(values: dict[str, object]) -> str:
     shown = {name: f"{{{_listed(value)}}}" if isinstance(value, dict) else value for name, value in values.items()}
-    return ", ".join(f"{name}={value}" for name, value in shown.items() if value not in ("elsewhere", "*"))
+    return ", ".join(
+        f"{name}={value}" for name, value in shown.items() if value != "elsewhere" and not str(value).startswith("*")
+    )
 
 
 def where(place: Place, run: Index) -> str:
@@ -86,6 +88,8 @@ def of_comparison(found: Comparison, run: Index, steadiness: Steadiness) -> tupl
     if found.differences:
         return INCONCLUSIVE, [*lines, "INCONCLUSIVE: the application differs from itself, so the driver is not blamed"]
     lines.append(f"compared {words}")
+    if found.doubts:
+        return INCONCLUSIVE, [*lines, "INCONCLUSIVE: nothing blames the driver, but the application ran otherwise"]
     if share < ENOUGH:
         return INCONCLUSIVE, [
             *lines,

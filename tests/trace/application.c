@@ -80,6 +80,11 @@ int main(int argc, char **argv) {
             const CUdeviceptr place = (getenv("OTHER") ? a : b) + (getenv("OTHER") ? 5120 : 1024);
             cuMemsetD8(place, 0xEE, 100), run(stir, 0, place, place, 1);
             cuMemcpyDtoH(back, place, 100);
+        } else if (!strcmp(*word, "more")) {
+            static char variable[7];
+            cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, a);
+            cuMemcpyHtoD((CUdeviceptr)variable, "gpuvet!", 7);
+            cuMemsetD8(upload(3) + 512, 9, 512);
         } else if (!strcmp(*word, "racy")) {
             run(racy, 0, a, a, 1);
             for (int i = 0; i < 20; i++) run(stir, 0, b, a, 1);

@@ -63,8 +63,9 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) { r
 CUresult cuStreamWaitValue32(CUstream s, CUdeviceptr at, cuuint32_t value, unsigned flags) { return add(s, (Work){'w', (char *)at}); }
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) { return captures++, stream->capturing = 1, 0; }
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t n, CUstream s) { return add(s, (Work){'c', to, (char *)from, n}); }
-CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t n) { return drain(&legacy), !memset((void *)to, byte, n - is("fill")); }
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t n) { return drain(&legacy), !memcpy((void *)to, from, n); }
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t n) { return drain(&legacy), !memset((char *)to + 1024 * (is("shift") && n == 512), byte, n - is("fill")); }
+CUresult cuPointerGetAttribute(void *data, CUpointer_attribute which, CUdeviceptr at) { return *(int *)data = 2 - is("kind"), 0; }
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t n) { return drain(&legacy), !memcpy((void *)to, from, n - (is("variable") && n == 7)); }
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t n) { return drain(&legacy), !memcpy(to, (void *)from, n); }
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t n) { return drain(&legacy), !memcpy((void *)to, (void *)from, n); }
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t n) { return add(0, (Work){'c', (char *)to, (char *)from, n}); }
@@ -94,6 +95,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned x, unsigned y, unsigned z, unsign
     const int third = __atomic_add_fetch(&launches, 1, __ATOMIC_RELAXED) == 3;
     if (third && is("crash")) raise(SIGSEGV);
     if (third && is("kill-link")) kill(parent_of(parent_of(getppid())), SIGKILL), pause();  // the supervisor
+    if (third && is("exit")) exit(0);
     if (third && is("hang")) pause();
     if (third && is("fault")) sticky = CUDA_ERROR_ILLEGAL_ADDRESS;
     if (third && is("lost")) return 0;

@@ -185,6 +185,18 @@ def test_an_application_that_differs_from_itself_is_inconclusive_and_can_still_s
     assert done.status == 5 and "the application uploads other data" in done.text
 
 
+def test_faults_that_change_no_download_do_not_pass(lab):
+    first = lab.trace("more")
+    for mistake, status, words in (
+        ("kind", 1, "it gives MEMORY_TYPE = 1, where the reference has 2"),
+        ("variable", 1, "its destination differs after it"),
+        ("shift", 1, "uc=9, N=512)\n  allocation 5 differs after it"),
+        ("exit", 5, "the reference goes on to call cuLaunchKernel<stir>"),
+    ):
+        done = lab.trace("more", against=first, env={"MISTAKE": mistake})
+        assert done.status == status and words in done.text, done.text
+
+
 def test_where_an_allocator_puts_a_tensor_is_no_difference(lab):
     done = lab.trace("pool", against=lab.trace("pool"), env={"OTHER": "1"})
     assert done.status == 0 and "and 100% of" in done.text
@@ -221,6 +233,7 @@ def test_an_interrupted_trace_can_be_read_up_to_the_call_in_flight(lab, referenc
         (["--target=t", "--against=nowhere", "--", "./app"], 4, "holds no trace"),
         (["--target=t", "--inject=grid-z-ignored", "--", "./app"], 4, "none of the runtime-* faults"),
         (["--target=t", "--", "./absent"], 5, "cannot start ./absent on the target: No such file"),
+        (["--target=t", "--", "./app", "\udcff"], 4, "is not UTF-8"),
         (["--target=t", "--", "true"], 5, "made no call to the driver"),
     ],
 )
