@@ -43,7 +43,8 @@ Allocation *add_allocation(Word base, Word size, bool host, int thread) {
     Allocation *made = allocations + place(base);
     memmove(made + 1, made, (allocations + allocation_count++ - made) * sizeof *made);
     *made = (Allocation){.base = base, .size = size, .host = host};
-    snprintf(made->name, sizeof made->name, thread > 1 ? "%s%u@%d" : "%s%u", host ? "host" : "buffer", ++counts[host], thread);
+    snprintf(made->name, sizeof made->name, thread > 1 ? "%s%u@%d" : "%s%u", host ? "host" : "buffer", ++counts[host],
+             thread);
     unlock();
     return made;
 }

@@ -12,7 +12,7 @@ from gpuvet.shell import run_on_host
 FIRED = "gpuvet: the injected fault fired"
 _HERE = Path(__file__).parent
 _SOURCES = {
-    "tracer": ["tracer.c", "ring.c", "describe.c", "allocations.c", "digests.c", "downloads.c", "watch.c"],
+    "tracer": ["tracer.c", "ring.c", "describe.c", "allocations.c", "digests.c", "downloads.c", "reach.c", "watch.c"],
     "faults": ["faults.c"],
 }
 _CC = ["cc", "-fPIC", "-fvisibility=hidden", "-D_GNU_SOURCE", f"-I{_HERE}"]

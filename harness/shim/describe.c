@@ -15,6 +15,7 @@ typedef struct {
     const char *word;
     char *name;
     bool asked;  // a kernel's name was given, or the driver has been asked for it
+    bool made;   // by a call that we saw
 } Handle;
 
 static void *handles;
@@ -62,7 +63,7 @@ static int by_value(const void *left, const void *right) {
 }
 
 static Handle *handle_for(const char *word, Word value) {
-    const Handle wanted = {value, word, NULL, false};
+    const Handle wanted = {value, word, NULL, false, false};
     Handle **known = tfind(&wanted, &handles, by_value);
     if (!known) known = tsearch(memcpy(malloc(sizeof wanted), &wanted, sizeof wanted), &handles, by_value);
     return *known;
@@ -76,7 +77,10 @@ static char *plain(const char *text) {
 }
 
 static void rename_handle(Handle *handle, const char *name) {
-    static struct { const char *word; long count; } counts[64];
+    static struct {
+        const char *word;
+        long count;
+    } counts[64];
     char numbered[64];
     int at = 0;
     while (counts[at].word && strcmp(counts[at].word, handle->word)) at++;
@@ -98,6 +102,12 @@ void name_kernel(const Call *call) {
     if (asked || !kernel) return;
     if (CALL("cuKernelGetName", (Word)&name, kernel) && CALL("cuFuncGetName", (Word)&name, kernel)) return;
     if (name) lock(), rename_handle(handle, name), unlock();
+}
+
+bool was_handed_out(Word kernel) {
+    lock();
+    const bool made = handle_for("function", kernel)->made;
+    return unlock(), made;
 }
 
 static void say_handle(const char *word, Word value) {
@@ -134,10 +144,12 @@ static void say_value(const Field *field, const char *at) {
         case STRUCT: return say_fields(field->about, at, true);
         case TEXT: return say("\"%s\"", text = plain(at)), free(text);
         case ADDRESS:
-            if ((in = allocation_at(value))) return say("\"%s+%llu\"", in->name, (unsigned long long)(value - in->base));
+            if ((in = allocation_at(value)))
+                return say("\"%s+%llu\"", in->name, (unsigned long long)(value - in->base));
             return say(value ? "\"elsewhere\"" : "0");
         case UUID:
-            for (int i = 0; i < 16; i++) say("%s%02x", !i ? "\"" : i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", at[i] & 255);
+            for (int i = 0; i < 16; i++)
+                say("%s%02x", !i ? "\"" : i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", at[i] & 255);
             return say("\"");
     }
 }
@@ -148,7 +160,8 @@ static void say_fields(const Field *fields, const char *base, bool given) {
     for (const Field *field = fields; field->name; field++) {
         char copy[LARGEST_STRUCT];
         const char *at = field->indirect ? *(const char *const *)(base + field->at) : base + field->at;
-        if (at && field->indirect && given) at = !peek(copy, (Word)at, field->size) ? NULL : field->kind == TEXT ? at : copy;
+        if (at && field->indirect && given)
+            at = !peek(copy, (Word)at, field->size) ? NULL : field->kind == TEXT ? at : copy;
         say(field == fields ? "\"%s\":" : ",\"%s\":", field->name);
         at ? say_value(field, at) : say("0");
     }
@@ -159,7 +172,8 @@ void say_inputs(const Call *call) { say_fields(call->row->inputs, (const char *)
 
 // They lie behind a void pointer. These are the ones that are no address, and fit a byte.
 static void say_pointer_attributes(const Word *words, bool several) {
-    static const char *const names[] = {[2] = "MEMORY_TYPE", [6] = "SYNC_MEMOPS", [8] = "IS_MANAGED", [9] = "DEVICE_ORDINAL"};
+    static const char *const names[] = {
+        [2] = "MEMORY_TYPE", [6] = "SYNC_MEMOPS", [8] = "IS_MANAGED", [9] = "DEVICE_ORDINAL"};
     say("{");
     for (unsigned at = 0, said = 0; at < (several ? (unsigned)words[0] : 1); at++) {
         const unsigned which = several ? ((unsigned *)words[1])[at] : words[1];
@@ -175,9 +189,12 @@ void say_outputs(const Call *call) {
         return say_pointer_attributes(call->args->words, call->row->function[21]);
     if (made->name && made->kind == HANDLE && output(call, 0)) {
         Handle *handle = handle_for(made->about, output(call, 0));
+        handle->made = true;
         if (!strcmp(made->about, "function")) {  // the handle may have been another kernel's
             const Handle *kernel = handle_for("function", input(call, "kernel"));
-            rename_handle(handle, has(call, "name") ? (char *)input(call, "name") : kernel->asked ? kernel->name : NULL);
+            rename_handle(handle, has(call, "name") ? (char *)input(call, "name")
+                                  : kernel->asked   ? kernel->name
+                                                    : NULL);
         } else if (call->row->role != QUERY) {
             rename_handle(handle, NULL);
         }

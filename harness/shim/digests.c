@@ -4,7 +4,7 @@
 
 #include "tracer.h"
 
-enum { BLOCK = 512, WORDS = BLOCK / 8, CHUNK = 4 << 20, FILL = 1, LEGACY = 1, MOST_SHADOWED = 1 << 30 };
+enum { BLOCK = 512, WORDS = BLOCK / 8, CHUNK = 4 << 20, FILL = 1, MOST_SHADOWED = 1 << 30 };
 
 // The driver's own copies and fills are under test, so each new allocation must read back as it was filled. If it does
 // not, the next pair of functions is tried.
@@ -46,8 +46,8 @@ static void pad(Word size) { memset((char *)staging + size, FILL, -size % BLOCK)
 static int read_back(const Allocation *from, Word offset, Word size) {
     int status = SUCCESS;
     if (from->host) memcpy(staging, (char *)from->base + offset, size);
-    else status = CALL(readers[pair % READERS], (Word)staging, from->base + offset, size, LEGACY);
-    if (!status && !from->host && pair % READERS == 2) status = CALL("cuStreamSynchronize", LEGACY);
+    else status = CALL(readers[pair % READERS], (Word)staging, from->base + offset, size, 0);
+    if (!status && !from->host && pair % READERS == 2) status = CALL("cuStreamSynchronize", 0);
     return pad(size), status;
 }
 
@@ -59,7 +59,8 @@ static bool try_to_fill(const Allocation *fresh) {
     for (Word at = 0; at < least(WINDOW, fresh->size); at += CHUNK) {
         const Word size = least(CHUNK, fresh->size - at);
         memset(staging, ~FILL, size);
-        if (read_back(fresh, at, size) || *(char *)staging != FILL || memcmp(staging, (char *)staging + 1, size - 1)) return false;
+        if (read_back(fresh, at, size) || *(char *)staging != FILL || memcmp(staging, (char *)staging + 1, size - 1))
+            return false;
     }
     return true;
 }
@@ -94,7 +95,8 @@ static void trim(uint32_t *block, uint32_t *old) {
 int digest_allocation(Allocation *of, Digests *digests) {
     Word filled[WORDS], first = -1;
     const Word as_filled = hash(memset(filled, FILL, BLOCK)), end = least(of->size, of->to + -of->to % BLOCK);
-    if (!of->blocks && of->size <= WINDOW && shadowed + of->size <= MOST_SHADOWED && (of->shadow = malloc(of->size + BLOCK)))
+    if (!of->blocks && of->size <= WINDOW && shadowed + of->size <= MOST_SHADOWED &&
+        (of->shadow = malloc(of->size + BLOCK)))
         memset(of->shadow, FILL, of->size + BLOCK), shadowed += of->size;
     if (!of->blocks && !(of->blocks = calloc(of->size / BLOCK + 1, sizeof *of->blocks))) return NOT_SUPPORTED;
     *digests = (Digests){0, 0, 0};
@@ -122,12 +124,14 @@ bool digest_host(Box box, Digests *digests) {
         const Allocation *pinned = allocation_at(start);
         for (Word at = 0; at < box.width; at += CHUNK) {
             const Word size = least(CHUNK, box.width - at);
-            if (pinned && pinned->host && start + box.width <= pinned->base + pinned->size) memcpy(staging, (char *)start + at, size);
+            if (pinned && pinned->host && start + box.width <= pinned->base + pinned->size)
+                memcpy(staging, (char *)start + at, size);
             else if (!peek(staging, start + at, size)) return false;
             pad(size);
             for (Word i = 0; i * BLOCK < size; i++, count++) {
                 const Word exact = hash(staging + i * WORDS);
-                digests->exact += mix(exact, count), digests->loose += mix(loose_hash(staging + i * WORDS, exact), count);
+                digests->exact += mix(exact, count),
+                    digests->loose += mix(loose_hash(staging + i * WORDS, exact), count);
             }
         }
     }

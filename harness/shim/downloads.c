@@ -13,7 +13,9 @@ typedef struct {
 } Download;
 
 static Download downloads[MOST];
-static struct { Word event, stream, order; } records[MOST];
+static struct {
+    Word event, stream, order;
+} records[MOST];
 static Word recorded;
 Word downloads_queued;
 int awaited;

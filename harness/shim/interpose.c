@@ -38,8 +38,8 @@ static int comes_first(void *address, void *library) {
     return map != NULL;
 }
 
-// What the loader would have bound the symbol to, were we not there: a preloaded layer's, or else libcuda's. A layer may
-// have made another libcuda global since it was loaded, and that one does not count.
+// What the loader would have bound the symbol to, were we not there: a preloaded layer's, or else libcuda's. A layer
+// may have made another libcuda global since it was loaded, and that one does not count.
 static Function resolve(const Row *row) {
     Entry *entry = &linked[row - rows];
     if (!entry->real) {
@@ -73,7 +73,8 @@ static const Row *row_for(const char *function, int version, int per_thread) {
     for (const Row *row = rows; row < rows + row_count; row++) {
         if (strcmp(row->function, function) || (row->per_thread && !per_thread)) continue;
         const int fits = row->since <= version, best_fits = best && best->since <= version;
-        if (!best || (fits ? !best_fits || row->since + row->per_thread > best->since : !best_fits && row->since < best->since))
+        if (!best ||
+            (fits ? !best_fits || row->since + row->per_thread > best->since : !best_fits && row->since < best->since))
             best = row;
     }
     if (best) return best;

@@ -13,7 +13,10 @@ static Word calls;
 static int threads;
 static bool lockstep, called[1 << 12];
 static double hang_seconds;
-static __thread struct { int number, polls; double polling_since, last_poll; } thread;
+static __thread struct {
+    int number, polls;
+    double polling_since, last_poll;
+} thread;
 
 static void in_child(void) { calls = threads = 0, memset(&thread, 0, sizeof thread), forget_watches(); }
 
@@ -64,7 +67,8 @@ int around(const Entry *entry, Args *args) {
     const int status = pass_on(entry, args);
     after(&call, status, &watch);
     if (in_vain(role, status) && quiet) {
-        if (role != POLL || thread.last_poll - thread.polling_since < hang_seconds) return note_in_flight(thread.number, 0), status;
+        if (role != POLL || thread.last_poll - thread.polling_since < hang_seconds)
+            return note_in_flight(thread.number, 0), status;
         say_call(entry, &call, thread.polling_since);  // work that never ends is a hang, whichever call waits for it
         for (;;) pause();
     }

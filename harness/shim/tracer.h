@@ -28,7 +28,8 @@ Word output(const Call *call, int at);
 void say_inputs(const Call *call);
 void say_outputs(const Call *call);
 void say_status(int status);
-void name_kernel(const Call *call);  // the one that it launches. It takes the lock itself
+void name_kernel(const Call *call);  // the one that it launches. This and the next take the lock themselves
+bool was_handed_out(Word kernel);
 
 // allocations.c
 typedef enum { UNFILLED, FILLED, UNKNOWN } Content;
@@ -58,6 +59,12 @@ void fill(Allocation *allocation);
 void forget_digests(Allocation *allocation);
 int digest_allocation(Allocation *allocation, Digests *digests);
 bool digest_host(Box box, Digests *digests);
+
+// reach.c. Marking sets an allocation's `from` and `to`
+void mark(Word address, Word reach);
+void mark_everything(void);
+void mark_parameters(const Call *call);
+Box box_of(const Call *call, const char *side, bool host);
 
 // watch.c
 typedef struct {

@@ -9,9 +9,9 @@
 
 #include "tracer.h"
 
-enum { LEGACY = 1, PER_THREAD = 2, MEMORY_TYPE = 2, HOST_MEMORY = 1, PATIENCE = 5, MOST_NOTES = 900000 };
+enum { LEGACY = 1, PER_THREAD = 2, MEMORY_TYPE = 2, PATIENCE = 5, MOST_NOTES = 900000 };
 enum { CAPTURE_INVALIDATED = 901, CAPTURE_UNJOINED = 904, MOST_FRESH = 4096 };
-#define SEVERAL ((Word)-1)
+#define SEVERAL ((Word) - 1)
 
 bool may_wait;
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
@@ -35,12 +35,13 @@ static void note_host(Watch *watch, const char *name, Box box) {
     if (digest_host(box, &digests)) note(watch, ",\"%s\":[\"%lx\",\"%lx\"]", name, digests.exact, digests.loose);
 }
 
+// As the application names it, since a layer may not know that 0 and CU_STREAM_LEGACY are one.
 static Word stream_of(const Call *call) {
-    return input(call, "hStream") ?: input(call, "stream") ?: call->row->per_thread ? PER_THREAD : LEGACY;
+    return input(call, "hStream") ?: input(call, "stream") ?: call->row->per_thread ? PER_THREAD : 0;
 }
 
-// Tells one thread's own stream from another's. It is no handle.
-static Word identity(Word stream) { return stream == PER_THREAD ? (Word)pthread_self() : stream; }
+// Tells one thread's own stream from another's. It is no handle, and never 0.
+static Word identity(Word stream) { return stream == PER_THREAD ? (Word)pthread_self() : stream ?: LEGACY; }
 
 static void close_gate(Word stream) { gate = gate && gate != identity(stream) ? SEVERAL : identity(stream); }
 
@@ -62,59 +63,6 @@ static void settle(bool can_fill) {
     for (Allocation *each = allocations; unfilled && each < allocations + allocation_count; each++)
         if (each->content == UNFILLED) can_fill ? fill(each) : (void)(each->content = UNKNOWN);
     unfilled = 0;
-}
-
-static void mark(Word address, Word reach) {
-    for (Allocation *in = allocation_at(address); in; in = in->mapped ? allocation_at(in->base + in->size) : NULL) {
-        if (in->base >= address + reach) return;
-        const Word from = in->size <= WINDOW || address < in->base ? 0 : address - in->base;
-        const Word to = in->size <= WINDOW ? in->size : address + reach - in->base;
-        in->from = in->to && in->from < from ? in->from : from, in->to = in->to > to ? in->to : to;
-        in->reached = in->reached > to ? in->reached : to;
-    }
-}
-
-static void mark_everything(void) {
-    for (Allocation *each = allocations; each < allocations + allocation_count; each++)
-        mark(each->base, each->reached > WINDOW ? each->reached : WINDOW);
-}
-
-static void mark_words(const char *bytes, size_t size) {
-    for (Word at = 0, word; at + 8 <= size; at += 8) mark(*(Word *)memcpy(&word, bytes + at, 8), WINDOW);
-}
-
-// Each allocation that a word of its parameters points into; or every one, if the driver will not give their sizes.
-static void mark_parameters(const Call *call) {
-    enum { BUFFER = 1, BUFFER_SIZE = 2 };
-    const char *const *parameters = (void *)input(call, "kernelParams"), *buffer = NULL;
-    size_t offset, size = 0;
-    for (const Word *extra = (void *)input(call, "extra"); extra && *extra; extra += 2) {
-        if (*extra == BUFFER) buffer = (char *)extra[1];
-        if (*extra == BUFFER_SIZE) size = *(size_t *)extra[1];
-    }
-    if (!parameters) return mark_words(buffer, buffer ? size : 0);
-    for (int kernel = 0; kernel < 2; kernel++) {
-        const char *ask = kernel ? "cuKernelGetParamInfo" : "cuFuncGetParamInfo";
-        int at = 0;
-        while (!CALL(ask, input(call, "f"), at, (Word)&offset, (Word)&size)) mark_words(parameters[at++], size);
-        if (at) return;
-    }
-    mark_everything();
-}
-
-// One side of a copy or a fill, if that is host memory or else if it is not. `side` is "dst" or "src".
-static Box box_of(const Call *call, const char *side, bool host) {
-    char name[32];
-#define OF(rest) (snprintf(name, sizeof name, "%s" rest, side), input(call, name))
-    Box box = {OF(""), input(call, "ByteCount") ?: input(call, "WidthInBytes"), 1, OF("Pitch"), input(call, "Depth") ?: 1, 0};
-    box.height = input(call, "Height") ?: 1, box.slice = box.pitch * OF("Height");
-    const Word type = OF("MemoryType"), on_host = type && type != HOST_MEMORY ? 0 : OF("Host");
-    box.address = box.address ?: on_host ?: OF("Device");
-    const Allocation *in = allocation_at(box.address);
-    const bool named_device = !on_host && !OF("") && type != 4;  // 4 is unified
-    if (!box.address || host != (in ? in->host : !named_device)) return (Box){0};
-    box.address += OF("XInBytes") + OF("Y") * box.pitch + OF("Z") * box.slice;
-    return box;
 }
 
 static void note_memory(Watch *watch, int status) {
@@ -141,7 +89,8 @@ static void note_elsewhere(Watch *watch, Box target, bool flat) {
     Allocation written = {.base = target.address, .size = target.width, .to = target.width};
     Digests digests;
     if (!flat || digest_allocation(&written, &digests)) note(watch, ",\"unchecked\":true");
-    else note(watch, ",\"memory\":{\"elsewhere\":[\"%lx\",\"%lu:%lx\"]}", digests.exact, digests.changed, digests.loose);
+    else
+        note(watch, ",\"memory\":{\"elsewhere\":[\"%lx\",\"%lu:%lx\"]}", digests.exact, digests.changed, digests.loose);
     forget_digests(&written);
 }
 
@@ -149,17 +98,21 @@ static void after_work(const Call *call, Watch *watch) {
     const Role role = call->row->role;
     const Word stream = stream_of(call);
     int captured = 0;
-    if (captures && stream != LEGACY && !CALL("cuStreamIsCapturing", stream, (Word)&captured) && captured) return;
+    if (captures && identity(stream) != LEGACY && !CALL("cuStreamIsCapturing", stream, (Word)&captured) && captured)
+        return;
     const Box download = role == MOVE ? box_of(call, "dst", true) : (Box){0};
     const bool blocking = !strstr(call->row->function, "Async");
     if (download.address && blocking && awaited) downloads_arrive(call, identity(stream), watch->downloads);
     const int status = watch->waits && !(download.address && blocking) ? wait_for(stream) : SUCCESS;
     if (download.address && !status && (blocking || watch->waits)) return note_host(watch, "data", download);
-    if (download.address && (!status || status == NOT_READY)) return await_download(call, download, identity(stream)), note(watch, ",\"later\":true");
+    if (download.address && (!status || status == NOT_READY))
+        return await_download(call, download, identity(stream)), note(watch, ",\"later\":true");
     if (!watch->waits || status == NOT_READY) return settle(false), note(watch, may_wait ? ",\"unchecked\":true" : "");
     const Box target = role == MOVE ? box_of(call, "dst", false) : (Box){0};
-    const Word extent = target.width + 4 * input(call, "N") + target.height * target.pitch + target.depth * target.slice;
-    if (target.address && !status && !allocation_at(target.address)) return note_elsewhere(watch, target, has(call, "ByteCount"));
+    const Word extent =
+        target.width + 4 * input(call, "N") + target.height * target.pitch + target.depth * target.slice;
+    if (target.address && !status && !allocation_at(target.address))
+        return note_elsewhere(watch, target, has(call, "ByteCount"));
     role == LAUNCH ? mark_parameters(call) : role == MOVE ? mark(target.address, extent + WINDOW) : mark_everything();
     note_memory(watch, status);
 }
@@ -190,7 +143,8 @@ static void after_allocating(const Call *call, Watch *watch) {
     } else if (role == MAP) {
         made->mapped = true, made->content = UNKNOWN;
         made->fresh = use_physical(input(call, "handle"));
-    } else if (!may_wait || (has(call, "hStream") && captures && !CALL("cuStreamIsCapturing", stream_of(call), (Word)&captured) && captured)) {
+    } else if (!may_wait || (has(call, "hStream") && captures &&
+                             !CALL("cuStreamIsCapturing", stream_of(call), (Word)&captured) && captured)) {
         made->content = UNKNOWN;
     } else if (role == PIN || (watch->waits && !(has(call, "hStream") && wait_for(stream_of(call))))) {
         fill(made);
@@ -237,23 +191,28 @@ void after(const Call *call, int status, Watch *watch) {
     if (!concerns_memory(role)) return;
     if (!watch->waits) pthread_mutex_lock(&turn);
     if (role == END && captures && (status == CAPTURE_INVALIDATED || status == CAPTURE_UNJOINED)) captures--;
-    const Word stream = has(call, "hStream") || role == GATE ? stream_of(call) : 0;
+    const Word stream = has(call, "hStream") ? identity(stream_of(call)) : 0;
     switch (status ? OTHER : role) {
         case POLL:
         case WAIT:
-            if (!has(call, "hEvent") && (!stream || identity(stream) == gate)) gate = 0;
-            downloads_arrive(call, identity(stream), watch->downloads);
+            if (!has(call, "hEvent") && (!stream || stream == gate)) gate = 0;
+            downloads_arrive(call, stream, watch->downloads);
             break;
-        case RECORD: note_event(input(call, "hEvent"), identity(stream)); break;
+        case RECORD: note_event(input(call, "hEvent"), stream); break;
         case BEGIN: captures++; break;
         case END: captures -= captures > 0; break;
-        case GATE: close_gate(stream); break;
+        case GATE: close_gate(stream_of(call)); break;
         case CREATE: unmapped[created++ % MOST_FRESH] = is_on_device(call->args->words[2]) ? output(call, 0) : 0; break;
         case SHARE: use_physical(input(call, "handle")), settle(false); break;
-        case ALLOCATE: case PIN: case REGISTER: case MAP: after_allocating(call, watch); break;
+        case ALLOCATE:
+        case PIN:
+        case REGISTER:
+        case MAP: after_allocating(call, watch); break;
         case GRANT: after_granting(call); break;
         case RESET: drop_the_dead(); break;
-        case LAUNCH: case MOVE: case REPLAY: after_work(call, watch); break;
+        case LAUNCH:
+        case MOVE:
+        case REPLAY: after_work(call, watch); break;
         default: break;
     }
     pthread_mutex_unlock(&turn);

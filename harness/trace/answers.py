@@ -94,7 +94,8 @@ def _plain(value: object) -> bytes:
 def judge(given: Answer, references: Sequence[Answer], astray: Container[str] = (), placed: bool = False) -> Verdict:
     """Allocations that are `astray` held something else before the call than they did in the reference.
 
-    A call is `placed` if it names the very bytes that it named there, and they agreed. Where it writes is then the driver's doing.
+    A call is `placed` if it names the very bytes that it named there, and they agreed. Where it writes is then
+    the driver's doing.
     """
     if differs := output_difference(given, references):
         return Verdict(differs=differs)

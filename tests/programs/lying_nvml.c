@@ -17,11 +17,19 @@ static char uuid[96];
 nvmlReturn_t nvmlInit(void) { return lie("init") ? NVML_ERROR_DRIVER_NOT_LOADED : 0; }
 nvmlReturn_t nvmlShutdown(void) { return 0; }
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *given, nvmlDevice_t *device) { return strcpy(uuid, given), 0; }
-nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *text, unsigned size) { return !strcpy(text, lie("uuid") ? "GPU-1" : uuid); }
-nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *text, unsigned size) { return lie("name") ? 0 : cuDeviceGetName(text, size, 0); }
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *text, unsigned size) {
+    return !strcpy(text, lie("uuid") ? "GPU-1" : uuid);
+}
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *text, unsigned size) {
+    return lie("name") ? 0 : cuDeviceGetName(text, size, 0);
+}
 nvmlReturn_t nvmlSystemGetNVMLVersion(char *text, unsigned size) { return !strcpy(text, "13.580.1"); }
-nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned size) { return !strcpy(text, lie("driver") ? "575.1" : "580.1"); }
-nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) { return cuDriverGetVersion(version), *version += lie("cuda"), 0; }
+nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned size) {
+    return !strcpy(text, lie("driver") ? "575.1" : "580.1");
+}
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
+    return cuDriverGetVersion(version), *version += lie("cuda"), 0;
+}
 
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
     *major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
@@ -29,14 +37,16 @@ nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major,
 }
 
 nvmlReturn_t nvmlDeviceGetPciInfo(nvmlDevice_t device, nvmlPciInfo_t *pci) {
-    pci->domain = attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID), pci->device = attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID);
+    pci->domain = attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+    pci->device = attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID);
     return pci->bus = attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) + lie("bus"), 0;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
     size_t free, total;
     cuMemGetInfo(&free, &total);
-    memory->total = total << lie("total"), memory->free = lie("free") ? total : free, memory->used = total - memory->free;
+    memory->total = total << lie("total"), memory->free = lie("free") ? total : free,
+    memory->used = total - memory->free;
     return 0;
 }
 
@@ -50,6 +60,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *found) {
     size_t free, total;
     cuMemGetInfo(&free, &total);
-    found[0] = (nvmlProcessInfo_t){getpid() + 1, 5}, found[1] = (nvmlProcessInfo_t){getpid(), lie("process") ? 7 : total - free};
+    found[0] = (nvmlProcessInfo_t){getpid() + 1, 5},
+    found[1] = (nvmlProcessInfo_t){getpid(), lie("process") ? 7 : total - free};
     return *count = 2, 0;
 }

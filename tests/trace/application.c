@@ -65,7 +65,8 @@ int main(int argc, char **argv) {
         pthread_t threads[3];
         if (!strcmp(*word, "poll")) {
             run(stir, stream, a, b, 1);
-            while (cuCtxGetDevice(&device), cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) {}
+            while (cuCtxGetDevice(&device), cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) {
+            }
         } else if (!strcmp(*word, "gate")) {
             cuStreamWaitValue32(stream, (CUdeviceptr)&open, 1, 0);
             run(stir, stream, a, b, 1);
@@ -82,6 +83,8 @@ int main(int argc, char **argv) {
             cuMemcpyDtoH(back, place, 100);
         } else if (!strcmp(*word, "more")) {
             static char variable[7];
+            run((CUfunction) "private", 0, a, b, 1);  // as from an export table
+            cuMemcpyDtoHAsync(back, b, SIZE, 0), cuStreamSynchronize(0);
             cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, a);
             cuMemcpyHtoD((CUdeviceptr)variable, "gpuvet!", 7);
             cuMemsetD8(upload(3) + 512, 9, 512);

@@ -187,6 +187,7 @@ def test_an_application_that_differs_from_itself_is_inconclusive_and_can_still_s
 
 def test_faults_that_change_no_download_do_not_pass(lab):
     first = lab.trace("more")
+    assert lab.trace("more", against=first, env={"MISTAKE": "literal"}).status == 0  # only the tracer could meet that
     for mistake, status, words in (
         ("kind", 1, "it gives MEMORY_TYPE = 1, where the reference has 2"),
         ("variable", 1, "its destination differs after it"),
