@@ -50,9 +50,13 @@ class _Ring:
         return max([polling, *(time.monotonic() - start for start in starts if start)])
 
     def alive(self) -> bool:
+        """A ring that is let go of too soon would leave its process waiting for ever."""
+        if not (pid := self._words[_PID]):  # read once: the process may be writing it now
+            return True
         with suppress(OSError):
-            return Path(f"/proc/{self._words[_PID]}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-        return not self._words[_PID]
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            return fields[0] != b"Z" or int(fields[17]) > 1  # its other threads may outlive the first
+        return False
 
 
 class _Rings:
