@@ -7,12 +7,21 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 import platformdirs
 
 from gpuvet.errors import UserError
 
 MAX_TEXT = 64 << 20
+
+
+class Versioned(msgspec.Struct):
+    format: int
+
+
+V = TypeVar("V", bound=Versioned)
 
 
 def read_text(path: Path, limit: int = MAX_TEXT) -> str:
@@ -52,6 +61,17 @@ def replace_text(path: Path, text: str) -> None:
         with suppress(OSError):
             draft.unlink()
         raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+def read_json(path: Path, kind: type[V], newest: int, limit: int = MAX_TEXT, advice: str = "") -> V:
+    """The format is read first, so that a newer file is not taken for a damaged one."""
+    text = read_text(path, limit)
+    try:
+        if (found := msgspec.json.decode(text, type=Versioned).format) > newest:
+            raise UserError(f"{path}: format {found} needs a newer gpuvet; this one reads {newest}")
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.MsgspecError as error:
+        raise UserError(f"{path} is damaged: {error}{advice}") from None
 
 
 def fingerprint(*parts: object) -> str:

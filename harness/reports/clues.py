@@ -21,11 +21,11 @@ _MAKES = re.compile(r"Create|Alloc|Register|Map$|Load|Record|Add|Begin|Instantia
 _EARLIER = {"NOT_READY": WAITS, "OUT_OF_MEMORY": _RELEASES}  # statuses that tell of other calls' work left undone
 _SPOILED = re.compile(r"(bytes|words|elements|sums|are) (wrong|right|differ|changed)|wrong values|blocks ran")
 _LEAK = re.compile(r"(?:leak past the layer to|finds past the layer, in) (.+?)(?:: cu|$)", re.MULTILINE)
-# Only a process's first case calls these. A failure ends its process, so they would seem to go with failing.
+# Only a process's first case calls these. Most failures end their process, so they would seem to go with failing.
 _OPENING = frozenset(["cuInit", "cuDeviceGet", "cuDeviceGetCount"])
 _START = frozenset([*_OPENING, "cuDevicePrimaryCtxRetain", "cuCtxSetCurrent"])
 _ABOUT_CONTEXTS = re.compile("lifecycle/|bringup/|context|thread")
-_ASIDE = 1.0
+_ASIDE = 1.0  # off the odds: a check that proves some functions seldom fails for another's fault alone
 _KERNELS = frozenset([LOADER, "cuModuleGetFunction"])
 # What the cases of an area are about, where they do not say.
 _AREAS = {
@@ -165,11 +165,10 @@ def _exposure(name: str, area: str, subject: bool, words: frozenset[str]) -> flo
 def pointers(result: Result) -> dict[str, float]:
     """For each function of a failed case, the log of the odds that a fault of its own would look like this."""
     names = called(result)
-    # Every case calls these, so they would gather all the failures that have nothing else in common.
     named = {*result.covers, *_named(f"{result.key.case} {result.summary}", names)}
+    # Every case calls these, so they would gather all the failures that have nothing else in common.
     idle = (_OPENING if _ABOUT_CONTEXTS.search(result.key.case) else _START) - named
     odds = _pointers(result, names) | dict.fromkeys(idle, -12)
-    # A check that proves some functions seldom fails for another's fault alone.
     return {name: value - _ASIDE * bool(result.covers and name not in named) for name, value in odds.items()}
 
 

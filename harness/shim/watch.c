@@ -43,6 +43,11 @@ static Word stream_of(const Call *call) {
 // Tells one thread's own stream from another's. It is no handle, and never 0.
 static Word identity(Word stream) { return stream == PER_THREAD ? (Word)pthread_self() : stream ?: LEGACY; }
 
+static bool is_captured(Word stream) {
+    int status = 0;
+    return captures && identity(stream) != LEGACY && !CALL("cuStreamIsCapturing", stream, (Word)&status) && status;
+}
+
 static void close_gate(Word stream) { gate = gate && gate != identity(stream) ? SEVERAL : identity(stream); }
 
 void forget_watches(void) { turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER, awaited = captures = gate = 0; }
@@ -97,9 +102,7 @@ static void note_elsewhere(Watch *watch, Box target, bool flat) {
 static void after_work(const Call *call, Watch *watch) {
     const Role role = call->row->role;
     const Word stream = stream_of(call);
-    int captured = 0;
-    if (captures && identity(stream) != LEGACY && !CALL("cuStreamIsCapturing", stream, (Word)&captured) && captured)
-        return;
+    if (is_captured(stream)) return;
     const Box download = role == MOVE ? box_of(call, "dst", true) : (Box){0};
     const bool blocking = !strstr(call->row->function, "Async");
     if (download.address && blocking && awaited) downloads_arrive(call, identity(stream), watch->downloads);
@@ -137,14 +140,12 @@ static void after_allocating(const Call *call, Watch *watch) {
     const Word size = has(call, "Height") ? output(call, 1) * input(call, "Height") : input(call, "bytesize") ?: input(call, "size");
     if (!base || !size) return;
     Allocation *made = add_allocation(base, size, role == PIN || role == REGISTER, call->thread);
-    int captured = 0;
     if (role == REGISTER) {  // it holds what the application put there
         made->content = FILLED;
     } else if (role == MAP) {
         made->mapped = true, made->content = UNKNOWN;
         made->fresh = use_physical(input(call, "handle"));
-    } else if (!may_wait || (has(call, "hStream") && captures &&
-                             !CALL("cuStreamIsCapturing", stream_of(call), (Word)&captured) && captured)) {
+    } else if (!may_wait || (has(call, "hStream") && is_captured(stream_of(call)))) {
         made->content = UNKNOWN;
     } else if (role == PIN || (watch->waits && !(has(call, "hStream") && wait_for(stream_of(call))))) {
         fill(made);

@@ -8,18 +8,13 @@ from pathlib import Path
 
 import msgspec
 
-from gpuvet.errors import UserError
-from gpuvet.files import read_text, replace_text
+from gpuvet.files import Versioned, read_json, replace_text
 
 NAME = "gpuvet-manifest.json"
 FORMAT = 1
 
 
-class _Version(msgspec.Struct):
-    format: int
-
-
-class _Manifest(_Version):
+class _Manifest(Versioned):
     cases: list[str]
 
 
@@ -27,13 +22,7 @@ def read(folder: Path) -> set[str] | None:
     path = folder / NAME
     if not (path.exists() or path.is_symlink()):
         return None
-    text = read_text(path)
-    try:
-        if (found := msgspec.json.decode(text, type=_Version).format) > FORMAT:
-            raise UserError(f"{path}: format {found} needs a newer gpuvet; this one reads {FORMAT}")
-        return set(msgspec.json.decode(text, type=_Manifest).cases)
-    except msgspec.MsgspecError as error:
-        raise UserError(f"{path} is damaged: {error}. Restore it, or emit to a new folder") from None
+    return set(read_json(path, _Manifest, FORMAT, advice=". Restore it, or emit to a new folder").cases)
 
 
 def write(folder: Path, ids: Iterable[str]) -> None:

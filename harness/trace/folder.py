@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from gpuvet.errors import UserError
-from gpuvet.files import read_text, replace_text
+from gpuvet.files import Versioned, read_json, replace_text
 from gpuvet.targets.process import how_it_ended
 
 NAME = "trace.json"
@@ -25,16 +25,12 @@ class Ending(msgspec.Struct):
         return self.stopped or ("it was interrupted" if self.status is None else f"it {how_it_ended(self.status)}")
 
 
-class _Version(msgspec.Struct):
-    format: int
-
-
-class Manifest(_Version):
+class Manifest(Versioned):
     target: str
     command: list[str]
     waits: bool
     inject: str | None = None
-    runs: list[Ending] = []
+    runs: list[Ending] = msgspec.field(default_factory=list)
 
 
 class Traces(NamedTuple):
@@ -47,26 +43,16 @@ class Traces(NamedTuple):
     def files(self, run: int) -> dict[int, Path]:
         """By the process's number."""
         found = (re.fullmatch(r"process-(\d+)\.jsonl", path.name) for path in self.run_folder(run).glob("*"))
-        return {int(name[1]): self.run_folder(run) / name[0] for name in sorted(filter(None, found), key=_number)}
+        return dict(sorted((int(name[1]), self.run_folder(run) / name[0]) for name in found if name))
 
     def save(self) -> None:
         replace_text(self.path / NAME, msgspec.json.format(msgspec.json.encode(self.manifest)).decode() + "\n")
 
 
-def _number(name: re.Match[str]) -> int:
-    return int(name[1])
-
-
 def read(path: Path) -> Traces:
     if not (path / NAME).is_file():
         raise UserError(f"{path} holds no trace: it has no {NAME}")
-    text = read_text(path / NAME, 4 << 20)
-    try:
-        if (found := msgspec.json.decode(text, type=_Version).format) > FORMAT:
-            raise UserError(f"{path / NAME}: format {found} needs a newer gpuvet; this one reads {FORMAT}")
-        traces = Traces(path, msgspec.json.decode(text, type=Manifest))
-    except msgspec.MsgspecError as error:
-        raise UserError(f"{path / NAME} is damaged: {error}") from None
+    traces = Traces(path, read_json(path / NAME, Manifest, FORMAT, 4 << 20))
     for run in range(max(1, len(traces.manifest.runs))):
         if not traces.run_folder(run).is_dir() or not traces.manifest.runs:
             raise UserError(f"{traces.run_folder(run)} is missing")

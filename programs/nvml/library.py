@@ -1,10 +1,7 @@
 """NVML through ctypes, for the device under test. It only asks."""
 
 import ctypes
-import uuid
 from typing import Any, NamedTuple
-
-from cuda.bindings import driver
 
 from gpuvet import CallFailed, Gpu, Skip, Wrong
 
@@ -41,12 +38,11 @@ class Nvml:
         self.call("nvmlInit_v2")
         gpu.defer(self.call, "nvmlShutdown")
         # By UUID: NVML's indexes ignore CUDA_VISIBLE_DEVICES and CUDA_DEVICE_ORDER.
-        ask = getattr(gpu.cu, "cuDeviceGetUuid_v2" if hasattr(driver, "cuDeviceGetUuid_v2") else "cuDeviceGetUuid")
-        own, self.device = uuid.UUID(bytes=bytes(ask(gpu.device).bytes)), ctypes.c_void_p()
-        for self.uuid in (f"GPU-{own}", f"MIG-{own}"):
+        own, self.device = gpu._device.uuid(gpu.device), ctypes.c_void_p()
+        for self.uuid in (own, own.replace("GPU", "MIG")):
             if not self._status("nvmlDeviceGetHandleByUUID", self.uuid.encode(), ctypes.byref(self.device)):
                 return
-        raise Wrong(f"nvmlDeviceGetHandleByUUID does not find GPU-{own}, which cuDeviceGetUuid gives")
+        raise Wrong(f"nvmlDeviceGetHandleByUUID does not find {own}, which cuDeviceGetUuid gives")
 
     def call(self, name: str, *args: Any) -> None:
         if (status := self._status(name, *args)) in _UNANSWERED:
