@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from gpuvet.trace.answers import unnamed
 from gpuvet.trace.lanes import Item, Lane
 
+Pairs = Iterator[tuple[Item | None, Item | None]]
+
 _AHEAD = 400  # calls that may be passed over, to get back in step
 _IN_STEP = 3  # calls in a row that must agree for that
 _MOST_RIVALS = 200  # lanes that one is weighed against, so that thousands of threads do not take their square
@@ -50,7 +52,7 @@ def _same(a: str, b: str) -> bool:
     return a == b or ((a.endswith("<>") or b.endswith("<>")) and a.partition("<")[0] == b.partition("<")[0])
 
 
-def aligned(ours: Iterator[Item], theirs: Iterator[Item]) -> Iterator[tuple[Item | None, Item | None]]:
+def aligned(ours: Iterator[Item], theirs: Iterator[Item]) -> Pairs:
     """An item that the other side lacks comes with None."""
     left, right = deque[Item](), deque[Item]()
     while True:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from gpuvet.shim.roles import role
 from gpuvet.trace import answers
-from gpuvet.trace.align import aligned, paired
+from gpuvet.trace.align import Pairs, aligned, paired
 from gpuvet.trace.folder import Ending
 from gpuvet.trace.lanes import MOST_ANSWERS, Item, Lane, Spool
-from gpuvet.trace.reference import Reference
+from gpuvet.trace.reference import Reference, Steadiness
 
 _WRITERS = ("LAUNCH", "REPLAY", "MOVE")
 
@@ -33,6 +33,7 @@ class Finding(NamedTuple):
 class Comparison:
     differences: dict[int, Finding] = field(default_factory=dict)  # the first of each process
     doubts: dict[int, Finding] = field(default_factory=dict)  # likewise: why the application itself may differ after
+    missing: list[Place] = field(default_factory=list)  # the first write of each thread that only the reference has
     limits: list[Finding] = field(default_factory=list)
     ending: str = ""  # if it is none of the reference's
     compared_calls: int = 0
@@ -42,12 +43,13 @@ class Comparison:
 
 
 def compare(run: Spool, ending: Ending, reference: Reference) -> Comparison:
-    found = Comparison()
-    for ours, theirs in paired(run.index.lanes, reference.spool.index.lanes):
+    pairs = paired(run.index.lanes, reference.spool.index.lanes)
+    found = Comparison(missing=sorted(_first_writes([lane for ours, lane in pairs if lane and not ours], reference)))
+    earliest = {place.process: place for place in reversed(found.missing)}
+    for ours, theirs in pairs:
         if ours:
-            _compare_lane(
-                found, ours, run.items(ours), reference.spool.items(theirs) if theirs else iter(()), reference
-            )
+            both = aligned(run.items(ours), reference.spool.items(theirs) if theirs else iter(()))
+            _compare_lane(found, ours, both, reference.steadiness, earliest.get(theirs.process) if theirs else None)
     _compare_queries(found, run, reference)
     endings = reference.traces.manifest.runs
     if str(ending) not in map(str, endings):
@@ -79,10 +81,20 @@ def _keep(firsts: dict[int, Finding], finding: Finding) -> None:
     firsts[finding.place.process] = min(firsts.get(finding.place.process, finding), finding)
 
 
-def _compare_lane(found: Comparison, lane: Lane, ours: Iterator[Item], theirs: Iterator[Item], ref: Reference) -> None:
-    lacking, steadiness, astray, skipped = "", ref.steadiness, set[str](), False
+def _first_writes(lanes: list[Lane], reference: Reference) -> Iterator[Place]:
+    for lane in lanes:
+        writes = (item for item in reference.spool.items(lane) if _matters(item, reference.steadiness.loose))
+        if first := next(writes, None):
+            yield Place(lane.process, *first[:3])
+
+
+def _compare_lane(found: Comparison, lane: Lane, both: Pairs, steadiness: Steadiness, missing: Place | None) -> None:
+    """From the `missing` write on, memory may rightly differ from the reference's."""
+    lacking, astray, skipped = "", set[str](), False
     last = lane.head[0][:3]
-    for item, other in aligned(ours, theirs):
+    for item, other in both:
+        if missing and other and missing.call < other[0]:
+            lacking, missing = lacking or f"{missing.key} on another thread", None
         if not item:
             assert other
             lacking = lacking or (other[1] if _matters(other, steadiness.loose) else "")

@@ -78,6 +78,8 @@ def of_comparison(found: Comparison, run: Index, steadiness: Steadiness) -> tupl
     if not found.differences:
         for doubt in sorted(found.doubts.values())[:_MOST]:
             lines += [f"the application parts from the reference at {where(doubt.place, run)}", f"  {doubt.words}"]
+        for place in found.missing[:_MOST]:
+            lines.append(f"no thread here matches one of the reference's, which calls {call(place)}")
     parted = bool(lines)
     limits = [each for each in found.limits if each.place.key != "cuGetProcAddress"]
     lines += _limits(found.limits, "the likely reason" if parted and limits else "no difference in itself")
@@ -88,7 +90,7 @@ def of_comparison(found: Comparison, run: Index, steadiness: Steadiness) -> tupl
     if found.differences:
         return INCONCLUSIVE, [*lines, "INCONCLUSIVE: the application differs from itself, so the driver is not blamed"]
     lines.append(f"compared {words}")
-    if found.doubts:
+    if found.doubts or found.missing:
         return INCONCLUSIVE, [*lines, "INCONCLUSIVE: nothing blames the driver, but the application ran otherwise"]
     if share < ENOUGH:
         return INCONCLUSIVE, [

@@ -32,6 +32,8 @@ static void *work(void *byte) {
     return NULL;
 }
 
+static void *help(void *shared) { return cuMemsetD8((CUdeviceptr)shared, 8, 99), NULL; }
+
 int main(int argc, char **argv) {
     static char back[SIZE], open;
     __typeof__(cuMemcpyDtoD) *copy = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemcpyDtoD_v2");
@@ -75,6 +77,8 @@ int main(int argc, char **argv) {
         } else if (!strcmp(*word, "threads")) {
             for (long i = 0; i < 3; i++) pthread_create(&threads[i], NULL, work, (void *)(i + 3));
             for (long i = 0; i < 3; i++) pthread_join(threads[i], NULL);
+        } else if (!strcmp(*word, "helper")) {
+            pthread_create(threads, NULL, help, (void *)a), pthread_join(threads[0], NULL);
         } else if (!strcmp(*word, "child")) {
             fork() ? (void)wait(NULL) : (work((void *)9), exit(0));
         } else if (!strcmp(*word, "pool")) {  // as an allocator whose choice goes by addresses

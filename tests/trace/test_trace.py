@@ -175,6 +175,20 @@ def test_a_fault_in_one_thread_or_a_child_is_found_there(lab):
     assert done.status == 1 and "in process 2: cuMemcpyHtoD(" in done.text
 
 
+@pytest.mark.parametrize("left_out", ["threads", "child"])
+@pytest.mark.parametrize("options", [[], ["--no-waits"]])
+def test_a_thread_or_a_child_that_never_ran_is_no_agreement_however_little_it_does(lab, left_out, options):
+    done = lab.trace("4000", against=lab.trace("4000", left_out, options=options))
+    assert done.status == 5 and "no thread here matches one of the reference's, which calls cuMemcpyHtoD(" in done.text
+
+
+def test_what_a_missing_thread_would_have_written_is_not_laid_to_the_driver_but_an_earlier_fault_is(lab):
+    first = lab.trace("helper", "poll")
+    done = lab.trace("poll", against=first)
+    assert done.status == 5 and "the reference calls cuMemsetD8 on another thread before it" in done.text, done.text
+    assert lab.trace("poll", against=first, env={"MISTAKE": "lost"}).status == 1
+
+
 def test_an_application_that_differs_from_itself_is_inconclusive_and_can_still_show_a_fault(lab):
     first = lab.trace("racy")
     assert "they first vary at call" in first.text and "cuLaunchKernel<racy>" in first.text
