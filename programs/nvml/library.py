@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from gpuvet import CallFailed, Gpu, Skip, Wrong
 
+UNWRITTEN = -1  # for outputs, since 0 is often the right answer
 _UNANSWERED = {3: "NVML_ERROR_NOT_SUPPORTED", 4: "NVML_ERROR_NO_PERMISSION"}
 _UNKNOWN = (1 << 64) - 1
 _MOST_PROCESSES = 4096
@@ -56,13 +57,13 @@ class Nvml:
         return found.value.decode(errors="replace")
 
     def memory(self) -> Memory:
-        found = _Memory(2 << 24 | ctypes.sizeof(_Memory))
+        found = _Memory(2 << 24 | ctypes.sizeof(_Memory), free=UNWRITTEN, used=UNWRITTEN)
         self.call("nvmlDeviceGetMemoryInfo_v2", self.device, ctypes.byref(found))
         return Memory(found.total, found.reserved, found.free, found.used)
 
     def first_memory(self) -> Memory:
         """By the first version, which schedulers still call. It counts what is reserved as used."""
-        found = (ctypes.c_uint64 * 3)()
+        found = (ctypes.c_uint64 * 3)(0, UNWRITTEN, UNWRITTEN)
         self.call("nvmlDeviceGetMemoryInfo", self.device, found)
         total, free, used = found
         return Memory(total, 0, free, used)

@@ -33,10 +33,12 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
 
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major, int *minor) {
     *major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    if (lie("no-minor")) return 0;
     return *minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR), 0;
 }
 
 nvmlReturn_t nvmlDeviceGetPciInfo(nvmlDevice_t device, nvmlPciInfo_t *pci) {
+    if (lie("no-bus")) return 0;
     pci->domain = attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
     pci->device = attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID);
     return pci->bus = attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) + lie("bus"), 0;
@@ -45,13 +47,13 @@ nvmlReturn_t nvmlDeviceGetPciInfo(nvmlDevice_t device, nvmlPciInfo_t *pci) {
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
     size_t free, total;
     cuMemGetInfo(&free, &total);
-    memory->total = total << lie("total"), memory->free = lie("free") ? total : free,
-    memory->used = total - memory->free;
+    memory->total = total << lie("total"), memory->free = lie("free") ? total : free;
+    if (!lie("no-used")) memory->used = total - memory->free;
     return 0;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
-    nvmlMemory_t first;
+    nvmlMemory_t first = {.used = memory->used};
     nvmlDeviceGetMemoryInfo(device, &first);
     if (memory->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     return *memory = (nvmlMemory_v2_t){memory->version, first.total, 0, first.free, first.used}, 0;

@@ -13,10 +13,13 @@ LIES = {
     "nothing": [],
     "uuid": ["name"],
     "name": ["name"],
+    "no-minor": ["name"],
     "bus": ["bus"],
+    "no-bus": ["bus"],
     "cuda": ["versions"],
     "driver": ["versions"],
     "total": ["total_memory[version=1]", "total_memory[version=2]"],
+    "no-used": ["total_memory[version=1]", "total_memory[version=2]"],
     "free": ["free_memory"],
     "process": ["processes"],
 }
