@@ -42,7 +42,10 @@ def _up(torch: Any, *arrays: Array) -> list[Any]:
 
 
 def _down(tensor: Any) -> Array:
-    return tensor.detach().cpu().numpy()
+    """Into poisoned memory: a lost byte would not show where the right value is 0, as at the end of a spectrum."""
+    host = tensor.new_empty(tensor.shape, device="cpu")
+    host.numpy().reshape(-1).view("uint8").fill(0xFF)
+    return host.copy_(tensor.detach()).numpy()
 
 
 @_workload(cases={"dtype": ["float16", "bfloat16", "float32", "float64"]})
