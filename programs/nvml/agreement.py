@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gpuvet import Data, Gpu, Skip, Wrong, program
+from gpuvet import Data, Gpu, Skip, Wrong, poisoned, program
 from gpuvet.oracles.lifecycle.queries import consistent
-from gpuvet.programs.nvml.library import UNWRITTEN, Nvml
+from gpuvet.programs.nvml.library import Nvml
 from gpuvet.programs.support.relations import ascending, same
 
 _HELD = 128 << 20
@@ -23,7 +23,8 @@ _nvml = program(oracle=consistent, needs=["libcuda"], after=["init", "context", 
 @_nvml
 def name(gpu: Gpu, data: Data) -> Iterator[Any]:
     """It finds the device by CUDA's UUID, and gives that UUID, the same name and the same compute capability."""
-    nvml, major, minor = Nvml(gpu), ctypes.c_int(UNWRITTEN), ctypes.c_int(UNWRITTEN)
+    nvml = Nvml(gpu)
+    major, minor = map(ctypes.c_int, poisoned(2, "int32").tolist())
     same("nvmlDeviceGetUUID", nvml.text("nvmlDeviceGetUUID", nvml.device), "cuDeviceGetUuid", nvml.uuid)
     own = gpu.cu.cuDeviceGetName(256, gpu.device).partition(b"\0")[0].decode(errors="replace")
     same("nvmlDeviceGetName", nvml.text("nvmlDeviceGetName", nvml.device), "cuDeviceGetName", own)
@@ -37,12 +38,12 @@ def name(gpu: Gpu, data: Data) -> Iterator[Any]:
 @_nvml
 def bus(gpu: Gpu, data: Data) -> Iterator[Any]:
     """It gives the same PCI address."""
-    nvml, found = Nvml(gpu), (ctypes.c_uint * 17)(*[UNWRITTEN] * 17)  # nvmlPciInfo_t: 16 characters, then numbers
+    nvml, found = Nvml(gpu), poisoned(17, "uint32")  # nvmlPciInfo_t, whose numbers follow 16 characters
     if nvml.uuid.startswith("MIG"):
         raise Skip("a MIG device has no PCI address of its own")
-    nvml.call("nvmlDeviceGetPciInfo_v3", nvml.device, found)
+    nvml.call("nvmlDeviceGetPciInfo_v3", nvml.device, found.ctypes)
     own = [gpu.attribute(f"PCI_{part}_ID") for part in ("DOMAIN", "BUS", "DEVICE")]
-    same("the address of nvmlDeviceGetPciInfo", found[4:7], "that of cuDeviceGetAttribute", own)
+    same("the address of nvmlDeviceGetPciInfo", found[4:7].tolist(), "that of cuDeviceGetAttribute", own)
     yield "hold"
 
 

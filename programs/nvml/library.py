@@ -3,9 +3,8 @@
 import ctypes
 from typing import Any, NamedTuple
 
-from gpuvet import CallFailed, Gpu, Skip, Wrong
+from gpuvet import CallFailed, Gpu, Skip, Wrong, poisoned
 
-UNWRITTEN = -1  # for outputs, since 0 is often the right answer
 _UNANSWERED = {3: "NVML_ERROR_NOT_SUPPORTED", 4: "NVML_ERROR_NO_PERMISSION"}
 _UNKNOWN = (1 << 64) - 1
 _MOST_PROCESSES = 4096
@@ -57,15 +56,16 @@ class Nvml:
         return found.value.decode(errors="replace")
 
     def memory(self) -> Memory:
-        found = _Memory(2 << 24 | ctypes.sizeof(_Memory), free=UNWRITTEN, used=UNWRITTEN)
+        free, used = poisoned(2, "uint64").tolist()
+        found = _Memory(2 << 24 | ctypes.sizeof(_Memory), free=free, used=used)
         self.call("nvmlDeviceGetMemoryInfo_v2", self.device, ctypes.byref(found))
         return Memory(found.total, found.reserved, found.free, found.used)
 
     def first_memory(self) -> Memory:
         """By the first version, which schedulers still call. It counts what is reserved as used."""
-        found = (ctypes.c_uint64 * 3)(0, UNWRITTEN, UNWRITTEN)
-        self.call("nvmlDeviceGetMemoryInfo", self.device, found)
-        total, free, used = found
+        found = poisoned(3, "uint64")
+        self.call("nvmlDeviceGetMemoryInfo", self.device, found.ctypes)
+        total, free, used = found.tolist()
         return Memory(total, 0, free, used)
 
     def processes(self) -> dict[int, int | None]:

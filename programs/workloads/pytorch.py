@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gpuvet import CallFailed, Data, Gpu, Skip, Wrong, program
+from gpuvet import CallFailed, Data, Gpu, Skip, Wrong, poisoned, program
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.workloads import pytorch as oracle
 
@@ -44,7 +44,7 @@ def _up(torch: Any, *arrays: Array) -> list[Any]:
 def _down(tensor: Any) -> Array:
     """Into poisoned memory: a lost byte would not show where the right value is 0, as at the end of a spectrum."""
     host = tensor.new_empty(tensor.shape, device="cpu")
-    host.numpy().reshape(-1).view("uint8").fill(0xFF)
+    host.numpy()[...] = poisoned(host.shape, host.numpy().dtype)
     return host.copy_(tensor.detach()).numpy()
 
 
