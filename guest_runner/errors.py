@@ -26,6 +26,7 @@ class Wrong(Exception):
     details: tuple[str, ...] | None = None  # to show below the message, in place of where it was raised
     # For `gpuvet diagnose`: does the least that shows it again, and gives an Expected with the bytes that came back.
     witness: Callable[[], tuple[Any, Any] | None] | None = None
+    narrower: dict[str, Any] | None = None  # or: with these parameters too, the case does only the part that failed
 
 
 class CallFailed(Exception):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuvet.guest_runner.api.status import Status
+from gpuvet.guest_runner.record.answers import Answer
 from gpuvet.guest_runner.record.arguments import Opaque
 from gpuvet.guest_runner.record.host import Host
 from gpuvet.oracles.mismatch import as_bytes
@@ -21,8 +22,10 @@ class Called(NamedTuple):
     enums: list[tuple[str, Any]]  # its outputs of such types, with their variables
 
 
-def step(expected: Expected, value: Any, offset: int, host: Host, calls: list[Called]) -> dict[str, Any]:
-    """`offset` is that of the first wrong byte. Raises Opaque unless the value came straight from the driver."""
+def step(
+    expected: Expected, value: Any, offset: int, host: Host, calls: list[Called], broken: list[Answer]
+) -> dict[str, Any]:
+    """`offset` is that of the first wrong byte. Raises Opaque unless C can get the value from the driver."""
     wanted = expected.value
     allowed = sorted(wanted) if isinstance(wanted, frozenset) else [wanted]
     if isinstance(wanted, np.ndarray):
@@ -33,11 +36,19 @@ def step(expected: Expected, value: Any, offset: int, host: Host, calls: list[Ca
         data = as_bytes(wanted)[offset : offset + min(size, _SHOWN)].tobytes()
         args = {"at": known.at(address), "size": len(data), "data": {"hex": data.hex()}}
         return {"function": "check", "kind": "work", "args": args, "reads": [known.name]}
-    if getattr(value, "variable", "") and all(type(one) is int for one in allowed):
-        return {"function": "answer", "kind": "state", "args": {"name": value.variable, "allowed": allowed}}
+    # After a download, a constant in a formula may be data, and that may be what is wrong.
+    numbers = isinstance(value, Answer) and all(isinstance(one, int) for one in allowed)
+    if numbers and (value.variable or not host.downloaded):
+        return _answer(value.formula, list(map(int, allowed)))
     if isinstance(value, str) and (found := _status(value, allowed, calls) or _constant(value, allowed, calls)):
         return found
+    if broken and not host.downloaded:
+        return _answer(broken[-1].formula, [1])
     raise Opaque(f"the program works out `{expected.name}` for itself, so no call's result can be held to it")
+
+
+def _answer(formula: str, allowed: list[Any]) -> dict[str, Any]:
+    return {"function": "answer", "kind": "state", "args": {"formula": formula, "allowed": allowed}}
 
 
 def _status(value: str, allowed: list[Any], calls: list[Called]) -> dict[str, Any] | None:
@@ -60,5 +71,5 @@ def _constant(value: str, allowed: list[Any], calls: list[Called]) -> dict[str, 
         if output.name == value or output.name.endswith(f"_{value}"):
             wanted = [output.name.removesuffix(value) + str(one) for one in allowed]
             if all(hasattr(type(output), one) for one in wanted):
-                return {"function": "answer", "kind": "state", "args": {"name": name, "allowed": wanted}}
+                return _answer(name, wanted)
     return None

@@ -31,6 +31,7 @@ class Host:
         self._variables, self._write = variables, write
         self._watched: dict[str, tuple[Range, Array | None]] = {}  # with its bytes after the last call
         self._landed: list[tuple[Range, bytes]] = []  # downloads to pageable memory since the last check
+        self.downloaded = False  # whether there were any
 
     def watch(self, known: Range) -> None:
         if known.end - known.start > _WATCHED:
@@ -78,14 +79,17 @@ class Host:
         self._watched = {name: (known, _bytes(known).copy()) for name, (known, _) in self._watched.items()}
         self._landed += [(known, _bytes(known).tobytes()) for known in landed if known.end - known.start <= _WATCHED]
         del self._landed[:-_DOWNLOADS]
+        self.downloaded |= bool(landed)
 
     @contextmanager
-    def pageable(self, move: Move | None, registered: dict[str, Any], capturing: bool) -> Iterator[list[Range]]:
+    def pageable(self, move: Move | None, name: str, given: dict[str, Any], capturing: bool) -> Iterator[list[Range]]:
         """Each use of pageable memory gets pages of its own: the driver is done with them when the call returns."""
         boxes = [box for box in (move.target, move.source) if box] if move and not capturing else []
         spans = [(box.base, box.end) for box in boxes]
-        if registered:
-            spans = [(number(registered["p"]), number(registered["p"]) + registered["bytesize"])]
+        if name == "cuMemHostRegister":
+            spans = [(number(given["p"]), number(given["p"]) + given["bytesize"])]
+        elif name.startswith("cuPointerGet") and not self._variables.holder(asked := number(given["ptr"])):
+            spans = [(asked, asked + 1)]
         variables, pages = self._variables, []
         for start, end in spans:
             known = variables.holder(start, owner=True)
@@ -156,7 +160,7 @@ class Host:
         return found[0] if len(found) == 1 else None
 
     def checked(self) -> None:
-        self._landed = self._landed[-1:]
+        self._landed, self.downloaded = self._landed[-1:], False
 
 
 def _bytes(known: Range) -> Array:

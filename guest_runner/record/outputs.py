@@ -4,11 +4,14 @@ import ctypes
 import re
 from typing import Any
 
+from cuda.bindings import driver
+
 from gpuvet.guest_runner.api.describe import Args, plain_name
 from gpuvet.guest_runner.api.entry import Entry
 from gpuvet.guest_runner.api.table import Abi, Parameter
 from gpuvet.guest_runner.api.values import number
 from gpuvet.guest_runner.kernels import Image
+from gpuvet.guest_runner.record.answers import Answer, from_call
 from gpuvet.guest_runner.record.arguments import Opaque, Range, Variables
 from gpuvet.guest_runner.record.host import Host
 
@@ -18,17 +21,12 @@ _GLOBALS = re.compile(rb"(?m)^(\.visible |\.weak )?\.(global|const) ")
 _PER_THREAD_FLAG = 2
 
 
-class Output(int):
-    """A number from the driver that knows its variable, so that a script asks again and bakes in no wrong answer."""
-
-    variable = ""
-
-
 class Outputs:
     def __init__(self, variables: Variables, host: Host, image: Image, device: int | str) -> None:
         self._variables, self._host, self._image, self._device = variables, host, image, device
         self._pointers: dict[tuple[str, bool], str] = {}  # by function, and whether it is the per-thread one
         self._loaded: dict[int, Image] = {}  # by module, where a case brought its own PTX
+        self.broken: list[Answer] = []  # promises that did not hold, since the last check
         self.hidden = bool(_GLOBALS.search(image.ptx))  # kernels may reach memory that is not among their parameters
 
     def pointer(self, entry: Entry) -> str:
@@ -57,6 +55,10 @@ class Outputs:
         self.hidden |= bool(_HIDES.search(entry.name))
         for at, (output, value) in enumerate(zip(abi.outputs, values, strict=False)):
             old = ""
+            if word := _number_in(output, value, given):
+                name = self._variables.new("pitch" if "Pitch" in output.name else "answer")
+                values[at], made[output.name] = from_call(word[0], name, self.broken), name
+                continue
             if value is None or output.length or output.direction == "inout":
                 continue
             if output.type.kind == "address" or output.name == "pp":
@@ -71,15 +73,15 @@ class Outputs:
                 continue
             elif output.type.kind == "enum":
                 name = self._variables.new("answer")
-            elif type(value) is int and output.type.kind in ("signed", "unsigned"):
-                values[at] = Output(value)
-                values[at].variable = name = self._variables.new("pitch" if "Pitch" in output.name else "answer")
             else:
                 continue
             if name:
                 made[output.name] = name
             if old:
                 same[name] = old
+        if entry.name == "cuGraphAddMemAllocNode" and (start := number((asked := given["nodeParams"]).dptr)):
+            made["nodeParams.dptr"] = name = self._variables.new("buffer")
+            self._variables.ranges.append(Range(name, start, start + asked.bytesize, on_host=False))
         if entry.name == "cuMemHostRegister" and pages:
             self._variables.ranges.append(pages[0])
             self._host.watch(pages[0])
@@ -129,3 +131,13 @@ class Outputs:
                 self._loaded[handle].ptx = text
         variables.handles[kind, handle] = name = variables.new(word)
         return name, old
+
+
+def _number_in(output: Parameter, value: Any, given: dict[str, Any]) -> list[int]:
+    """The output, if it is a number. One behind a void pointer is read as 64 bits, so its sign would be lost."""
+    if output.type.kind in ("signed", "unsigned") and output.type.name != "CUdevice":
+        return [value] if type(value) is int else []
+    if output.type.kind != "void" or output.stars != 1 or given.get(output.length, 0) > 8:
+        return []
+    value = int(value) if isinstance(value, (driver.cuuint64_t, driver.cuuint32_t)) else value
+    return [value] if type(value) in (int, bool) and 0 <= value < 1 << 40 else []

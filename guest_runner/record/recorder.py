@@ -99,7 +99,7 @@ class Recorder:
             try:
                 if self._script:
                     self._host.note_writes()
-                    self._step(**checks.step(expected, value, offset, self._host, self._calls))
+                    self._step(**checks.step(expected, value, offset, self._host, self._calls, self._outputs.broken))
             except Opaque as why:
                 self._step(function="check", kind="work", flaw=str(why))
             self._tell(checked=self._checks, offset=offset, right=not mismatch, text=getattr(value, "call", ""))
@@ -107,12 +107,20 @@ class Recorder:
             if not mismatch:
                 raise Skip("the check that failed has passed")
         self._host.checked()
+        self._outputs.broken.clear()
         self._calls = self._calls[-8:]
 
     def witness(self, error: Wrong) -> None:
         """For a case that judged for itself, and can show it."""
-        if error.witness and not self._busy and (shown := error.witness()):
-            self.check(*shown, shown[0].observe(shown[1])[1])
+        if self._busy:
+            return
+        if error.narrower:
+            self._tell(narrower=error.narrower)
+        shown = error.witness() if error.witness else None
+        if self._outputs.broken and not shown:
+            shown = Expected("promise", True), self._outputs.broken[-1]
+        if shown:
+            self.check(shown[0], shown[1], shown[0].observe(shown[1])[1])
 
     def _tell(self, **event: Any) -> None:
         self._write(
@@ -145,7 +153,7 @@ class Recorder:
 
         host.note_writes()
         move = moves.move(name, given) if abi else None
-        with host.pageable(move, given if name == "cuMemHostRegister" else {}, watcher.capturing) as pages:
+        with host.pageable(move, name, given, watcher.capturing) as pages:
             step = self._step(text=text, **self._describe(entry, abi, given, move, stream))
             self._audits += bool(move)
             audited = move and watcher.idle and watcher.waiting and self._audits <= _MOST_AUDITS

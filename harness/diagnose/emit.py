@@ -69,7 +69,11 @@ class _Writer:
             name = self.threads.setdefault(f"{self._context} {statement}", f"thread{len(self.threads) + 1}")
             statement = f"in_new_thread({name});"
         stream = step.stream if isinstance(step.stream, str) or not step.stream else f"(CUstream){step.stream}"
-        return [statement, *[f"WAIT({stream});"] * step.waited]
+        members = [
+            (name, key.partition(".")[2]) for key, name in step.made.items() if "." in key and name in self._used
+        ]
+        taken = [f"{name} = {name}_in->{member};" for name, member in members]
+        return [statement, *taken, *[f"WAIT({stream});"] * step.waited]
 
     def _pages(self, step: Step, size: int, offset: int) -> str:
         self.variables[step.made["pages"]] = "CUdeviceptr "
@@ -87,7 +91,10 @@ class _Writer:
     def _check(self, step: Step, at: str, size: int, data: Any) -> str:
         return f"CHECK({_spaced(at)}, {size}, {self._bytes(data, text=False)})"
 
-    def _answer(self, step: Step, name: str, allowed: list[int | str]) -> str:
+    def _answer(self, step: Step, formula: str, allowed: list[int | str]) -> str:
+        if allowed == [1] and re.search("[<=>]", formula):
+            return f"HOLDS({formula})"
+        name = formula if formula.isidentifier() else f"({formula})"
         return f"ANSWER({name}, {' || '.join(f'{name} == {one}' for one in allowed)})"
 
     def _call(self, step: Step) -> str:
@@ -112,11 +119,19 @@ class _Writer:
 
     def _argument(self, step: Step, parameter: Parameter) -> str:
         kind, stars = parameter.type, parameter.stars
-        if parameter.name in step.args:
-            return self._value(kind, stars, step.args[parameter.name])
         name, memory = step.made.get(parameter.name), kind.kind == "address" or parameter.name == "pp"
+        if parameter.name in step.args:
+            given = self._value(kind, stars, step.args[parameter.name])
+            if (member := step.made.get(f"{parameter.name}.dptr")) in self._used:
+                self.variables |= {member: "CUdeviceptr ", f"{member}_in": _spelled(kind, stars)}
+                return f"{member}_in = {given}"
+            if name in self._used:  # the call reads it, and then writes it
+                self.variables[name] = _spelled(kind, stars - 1)
+                return f"({name} = *{given}, &{name})"
+            return given
         if name in self._used:
-            self.variables[name] = "CUdeviceptr " if memory else _spelled(kind, stars - 1)
+            untyped = kind.kind == "void" and stars == 1
+            self.variables[name] = "CUdeviceptr " if memory else "uint64_t " if untyped else _spelled(kind, stars - 1)
             return f"(void **)&{name}" if parameter.name == "pp" else f"&{name}"
         length = step.args.get(parameter.length)
         if length and stars == 2 and kind.kind == "void":

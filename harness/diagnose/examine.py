@@ -61,6 +61,9 @@ class Examination:
     def _examine(self, case: PythonCase) -> None:
         plain = self._again()
         self._finding.failed_again = True
+        if plain.recording.narrower:
+            case = self._case = dataclasses.replace(case, params=case.params | plain.recording.narrower)
+            plain = self._again()
         checked = plain.recording.checked
         # A wait would rightly change what the first two see. A call that is to be refused must not be held to a model.
         refusal = plain.result.outcome == "wrong" and plain.result.failed_status == SUCCESS

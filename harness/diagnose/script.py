@@ -6,7 +6,7 @@ guest_runner/record/arguments.py describes the values. The host's steps are:
     drop    at, size                                gives it back
     put     at, size, and byte, data, key or from   the host writes
     check   at, size, data                          the host reads, and must find these bytes
-    answer  name, allowed                           a number that a call gave must be one of these
+    answer  formula, allowed                        a number that calls gave must be one of these
 """
 
 import functools
@@ -47,7 +47,8 @@ class Step:
 
     @functools.cached_property
     def uses(self) -> frozenset[str]:
-        return frozenset(_variables([self.args, self.via]))
+        formula = self.args.get("formula", "").replace("(long)", "")
+        return frozenset([*_variables([self.args, self.via]), *_VARIABLE.findall(formula)])
 
 
 def _variables(value: Any) -> Iterator[str]:
@@ -83,6 +84,7 @@ class Recording:
     gate: str = ""  # why waits could not be added from some call on
     blamed: dict[str, Any] = field(default_factory=dict)  # the call after which memory was wrong, or the context lost
     checked: dict[str, Any] = field(default_factory=dict)  # the check at which it ended
+    narrower: dict[str, Any] = field(default_factory=dict)  # parameters with which the case does only what failed
 
     @classmethod
     def read(cls, path: Path) -> "Recording":
@@ -109,3 +111,5 @@ class Recording:
             self.blamed = self.blamed or event
         elif "checked" in event:
             self.checked = event
+        elif "narrower" in event:
+            self.narrower = event["narrower"]

@@ -109,9 +109,12 @@ class Plan:
 plan = once(Plan)
 
 
-def crossed(data: Data, uses: str, cover: str) -> Iterator[Expected]:
+def crossed(data: Data, uses: str, cover: str, only: tuple[int, str] | None = None) -> Iterator[Expected]:
     made = plan(data, uses, cover)
-    yield Expected("checksums", np.array(made.checksums, np.uint32), crossings=len(made.crossings))
+    if only:
+        yield Expected(only[1], getattr(made.model(only[0]), only[1]))
+    else:
+        yield Expected("checksums", np.array(made.checksums, np.uint32), crossings=len(made.crossings))
 
 
 def blame(crossings: Sequence[Crossing], failures: Mapping[int, str]) -> str:

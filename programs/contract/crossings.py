@@ -21,7 +21,15 @@ from gpuvet.programs.support.lanes import NO_TIMING, PINNED, Lane, delay, waiter
 _LATER_WAITS = ("stream", "event", "stream_query", "context")
 _FOLLOWERS = {"other_stream": "non_blocking", "legacy_stream": "null", "blocking_stream": "blocking"}
 _CALLS_AHEAD = 7  # that a stall outlasts: all from the stall to the first reading
-_NEVER_READ, _NOTHING = np.full(BODY, HOST_POISON, np.uint8), np.zeros(0, np.uint8)
+_SLOW_CALLS_AHEAD = 500
+_NOTHING = np.zeros(0, np.uint8)
+_UNSEEN = Seen(np.full(BODY, HOST_POISON, np.uint8), _NOTHING, _NOTHING, _NOTHING, _NOTHING)
+
+Readings = Iterator[tuple[str, Array]]  # fields of Seen. Each holds only until the next is asked for
+
+
+def _copied(readings: Readings) -> dict[str, Array]:
+    return {name: array.copy() for name, array in readings}
 
 
 def _needs(params: Mapping[str, Any]) -> list[str]:
@@ -30,15 +38,21 @@ def _needs(params: Mapping[str, Any]) -> list[str]:
 
 @program(oracle=oracle.crossed, cases={"uses": GROUPS, "cover": ["triples"]}, needs=_needs)
 @program(oracle=oracle.crossed, cases={"uses": GROUPS, "cover": ["all"]}, needs=_needs, level="full", timeout=3600)
-def run(gpu: Gpu, data: Data, uses: str, cover: str) -> Iterator[Any]:
+def run(gpu: Gpu, data: Data, uses: str, cover: str, only: tuple[int, str] | None = None) -> Iterator[Any]:
     """After the wait the data is all there, nothing else has changed, and no later wait brings back what the host
     has overwritten."""
     plan = oracle.plan(data, uses, cover)
-    bench, found, failures, refusal = Bench(gpu, plan), [], dict[int, str](), None
+    if only:  # one reading of one crossing, for `gpuvet diagnose`, under which every call is slow
+        with ExitStack() as undo:
+            steps = Bench(gpu, plan, _SLOW_CALLS_AHEAD).cross(only[0], plan.crossings[only[0]], undo)
+            yield next(array for name, array in steps if name == only[1])
+        return
+    bench, found, failures, refusal = Bench(gpu, plan, _CALLS_AHEAD), [], dict[int, str](), None
+    narrower = None
     for index, crossing in enumerate(plan.crossings):
         try:
             with ExitStack() as undo:
-                seen = bench.cross(index, crossing, undo)
+                seen = _UNSEEN._replace(**_copied(bench.cross(index, crossing, undo)))
         except CallFailed as error:
             failures[index], refusal = str(error), refusal or error
             if gpu.code.cuCtxSynchronize() != "CUDA_SUCCESS":
@@ -46,11 +60,19 @@ def run(gpu: Gpu, data: Data, uses: str, cover: str) -> Iterator[Any]:
             continue
         found.append(oracle.checksums(crossing, seen))
         if found[-1] != plan.checksums[index]:
-            parts = zip(oracle.MEANINGS, *(oracle.parts(crossing, s) for s in (plan.model(index), seen)), strict=True)
+            model = plan.model(index)
+            if not narrower and crossing.wait not in CALLED_BACK:
+                readings = zip(Seen._fields, model, seen, strict=True)
+                narrower = {"only": (index, next(name for name, a, b in readings if not np.array_equal(a, b)))}
+            parts = zip(oracle.MEANINGS, oracle.parts(crossing, model), oracle.parts(crossing, seen), strict=True)
             failures[index] = next(f"{why} ({difference(a, b)})" for why, a, b in parts if not np.array_equal(a, b))
     if failures:
         summary = oracle.blame(plan.crossings[: index + 1], failures)
-        raise CallFailed(summary, refusal.call, refusal.status) if refusal else Wrong(summary)
+        if refusal:
+            raise CallFailed(summary, refusal.call, refusal.status)
+        wrong = Wrong(summary)
+        wrong.narrower = narrower
+        raise wrong
     yield np.array(found, np.uint32)
 
 
@@ -73,7 +95,7 @@ class End:
     def read(self, lane: Lane, end: int, last: bool = False) -> Array:
         """The array may be filled only when the lane has been waited for."""
         if self.in_place:
-            return self.host[:end].copy()
+            return self.host[:end]
         landing = self._landings[int(last), :end]
         landing[:] = HOST_POISON
         lane.gpu.cu.cuMemcpyDtoHAsync(landing, self._block.ptr, end, lane.handle)
@@ -83,8 +105,8 @@ class End:
 class Bench:
     """Runs one crossing after another. Its pairs have the destination's part first, and then the source's."""
 
-    def __init__(self, gpu: Gpu, plan: Plan) -> None:
-        self._gpu, self._work = gpu, Work(gpu, plan)
+    def __init__(self, gpu: Gpu, plan: Plan, calls_ahead: int) -> None:
+        self._gpu, self._work, self._calls_ahead = gpu, Work(gpu, plan), calls_ahead
         self._noise, self._device_noise = plan.noise, gpu.upload(plan.noise)
         self._landings = gpu.pinned((2, 2, SIZE), np.uint8)
         self._aside, self._word = gpu.pinned((2, STRIPE), np.uint8)
@@ -94,40 +116,42 @@ class Bench:
         self._when_called: Callable[[], object]
         gpu.sync()
 
-    def cross(self, index: int, crossing: Crossing, undo: ExitStack) -> Seen:
+    def cross(self, index: int, crossing: Crossing, undo: ExitStack) -> Readings:
         # Everything slow comes first, so that the work is still pending when the wait begins.
         lane, at, follower = self._work.lane(crossing.stream), oracle.starts(index), _FOLLOWERS.get(crossing.wait)
         reader = self._work.lane(follower, "follower") if follower else self._reader
         start, wait = self._work.prepare(crossing, undo), self._waiter(lane, crossing.wait)
         kinds = crossing.destination, crossing.source
         ends = [self._end(kind, place) for place, kind in enumerate(kinds) if kind != "none"]
-        seen = [_NEVER_READ, _NOTHING]
+        called_back: dict[str, Array] = {}
 
-        def read_and_overwrite(in_place: bool) -> None:
+        def read_and_overwrite(in_place: bool) -> Readings:
             """The second half of the result is left, to show if it follows the source."""
             for place, end in enumerate(ends):
                 if end.in_place == in_place:
-                    seen[place] = end.read(reader, BODY)
+                    yield Seen._fields[place], end.read(reader, BODY)
                     end.write(reader, at.overwritten[place], 0, (HALF, BODY)[place])
 
-        self._when_called = lambda: read_and_overwrite(in_place=True)
+        self._when_called = lambda: called_back.update(_copied(read_and_overwrite(in_place=True)))
         self._lead_in(crossing, lane, ends, at)
         start()
         if ends[0].in_place:
             ends[0].write(lane, at.initial[0], 0, STRIPE)
         wait()
         if not follower and crossing.wait not in CALLED_BACK:
-            read_and_overwrite(in_place=True)
-        read_and_overwrite(in_place=False)
+            yield from read_and_overwrite(in_place=True)
+        landings = list(read_and_overwrite(in_place=False))
         reader.sync()
         if follower:
-            read_and_overwrite(in_place=True)
+            yield from read_and_overwrite(in_place=True)
+        yield from landings
 
         for later in _LATER_WAITS:
             self._waiter(lane, later)()
         last = [end.read(self._reader, (SIZE, BODY)[place], last=True) for place, end in enumerate(ends)]
         self._reader.sync()
-        return Seen(seen[0], seen[1], last[0], [*last, _NOTHING][1], self._aside)
+        yield from zip(Seen._fields[2:], last, strict=False)
+        yield from (("bystander", self._aside), *called_back.items())
 
     def _lead_in(self, crossing: Crossing, lane: Lane, ends: list[End], at: Starts) -> None:
         """Stalls the stream, and has what the operation starts from arrive behind the stall. Another ends later."""
@@ -140,13 +164,13 @@ class Bench:
             end.host[:split] = self._noise[start : start + split]
         ends[0].host[:STRIPE] = HOST_POISON
 
-        self._stall(self._bystander, _CALLS_AHEAD * 3 // 2)()
+        self._stall(self._bystander, self._calls_ahead * 3 // 2)()
         ends[0].write(self._bystander, at.bystander - BODY, BODY, SIZE, queued=crossing.destination != "pageable")
         self._bystander.cu.cuMemcpyDtoHAsync(
             self._aside, self._device_noise.ptr + at.bystander, STRIPE, self._bystander.stream
         )
 
-        self._stall(lane, _CALLS_AHEAD)()
+        self._stall(lane, self._calls_ahead)()
         for end, start, split in zip(ends, at.initial, splits, strict=False):
             if split < BODY:
                 end.write(lane, start, split, BODY, queued=True)

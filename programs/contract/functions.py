@@ -12,6 +12,7 @@ from gpuvet.oracles.contract import functions as oracle
 from gpuvet.oracles.contract.functions import CLUSTER, DYNAMIC, LARGE, SMALL, STATIC
 from gpuvet.programs.support import entries, images
 from gpuvet.programs.support.lanes import Lane
+from gpuvet.programs.support.relations import must
 
 _PREFIXES = {"function": "cuFunc", "kernel": "cuKernel"}
 _AXES = [f"REQUIRED_CLUSTER_{axis}" for axis in ("WIDTH", "HEIGHT", "DEPTH")]
@@ -165,7 +166,7 @@ def _resident(gpu: Gpu, kernel: Loaded, handle: str, call: Any, flags: tuple[int
         (kernel, 32, optin, optin, 1, 1),
     ]:
         who.set(handle, DYNAMIC, limit)
-        if not least <= (said := call(who.by(handle).handle, size, shared, *flags)) <= most:
+        if not must(least <= (said := call(who.by(handle).handle, size, shared, *flags)), said <= most):
             yield f"{said} blocks of {size} threads and {shared} of {limit} shared bytes, not {least} to {most}"
 
 

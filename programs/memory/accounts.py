@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from gpuvet import Gpu, Skip
+from gpuvet.programs.support.relations import must
 
 _ROUNDS = 200
 _ALIKE = 12  # rounds in a row with the same wrong reading are the driver's doing, not a neighbour's
@@ -18,7 +19,7 @@ def misaccounted(gpu: Gpu, nbytes: int, take: Callable[[], Callable[[], object]]
         give_back()
         lost = before - gpu.cu.cuMemGetInfo()[0]
         # A driver may round a request up, or serve a little of it from memory that it already holds.
-        if nbytes * 7 // 8 <= fell < 2 * nbytes and not lost:
+        if must(nbytes * 7 // 8 <= fell, fell < 2 * nbytes, lost == 0):
             return "none"
         readings.append((fell, lost))
         if readings[-_ALIKE:] == [(fell, lost)] * _ALIKE:

@@ -17,6 +17,7 @@ from gpuvet.programs.memory.accounts import misaccounted
 from gpuvet.programs.support import kinds, pattern
 from gpuvet.programs.support.kinds import ROW, Block, ask, pointer_attribute
 from gpuvet.programs.support.leaks import leak
+from gpuvet.programs.support.relations import must
 
 # What each kind's case proves, of the calls that make and free it.
 _COUNTED = {
@@ -46,9 +47,8 @@ def _still_works(gpu: Gpu, data: Data) -> Array:
 def totals(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Free memory is no more than the total, and the total no more than the device has."""
     (free, total), installed = gpu.cu.cuMemGetInfo(), gpu.cu.cuDeviceTotalMem(gpu.device)
-    yield (
-        "none" if 0 < free <= total <= installed else f"{free} free of {total}, and cuDeviceTotalMem gives {installed}"
-    )
+    sound = must(free > 0, free <= total, total <= installed)
+    yield "none" if sound else f"{free} free of {total}, and cuDeviceTotalMem gives {installed}"
 
 
 @program(
@@ -114,7 +114,8 @@ def crowd(gpu: Gpu, data: Data, count: int) -> Iterator[Any]:
     faults = []
     for turn, index in enumerate(np.argsort(data.bits("order", count)).tolist(), 1):
         ptr, size = live[index]
-        if turn % 16 == 0 and (found := gpu.cu.cuMemGetAddressRange(ptr + size - 1)) != (ptr, size):
+        found = gpu.cu.cuMemGetAddressRange(ptr + size - 1) if turn % 16 == 0 else (ptr, size)
+        if not must(found[0] == ptr, found[1] == size):
             faults.append(f"cuMemGetAddressRange gives {found} for the {size} bytes at {ptr}")
         gpu.cu.cuMemFree(ptr)
         if gpu.code.cuMemGetAddressRange(ptr) == "CUDA_SUCCESS":
@@ -173,8 +174,9 @@ def attributes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     for ptr in (block.ptr + offset for offset in oracle.PLACES):
         memory_type, managed, ordinal, start, size, identity = singly = [ask(gpu, name, ptr) for name in asked]
         identities.add(identity)
+        must(memory_type == (1 if block.on_host else 2))  # which C can ask, unlike the name
         yield {1: "HOST", 2: "DEVICE"}.get(memory_type, memory_type)
-        yield bool(managed)
+        yield managed != 0
         yield "this_device" if ordinal == int(gpu.device) else ordinal
         holds = any(start <= base and base + QUERIED <= start + size for base in (block.ptr, on_device))
         yield "holds_the_allocation" if holds else f"{size} bytes at {start:#x} for {ptr:#x}"
@@ -197,7 +199,7 @@ def ownership(gpu: Gpu, data: Data) -> Iterator[Any]:
     yield "this_context" if context == int(gpu.context) else hex(context)
     for value in (1, 0):
         gpu.cu.cuPointerSetAttribute(value, pointer_attribute("SYNC_MEMOPS"), block.ptr)
-        yield bool(ask(gpu, "SYNC_MEMOPS", block.ptr))
+        yield ask(gpu, "SYNC_MEMOPS", block.ptr) != 0
     yield gpu.code.cuPointerGetAttribute(pointer_attribute("MEMORY_TYPE"), pageable.ptr)
     yield int(gpu.cu.cuPointerGetAttributes(1, [pointer_attribute("MEMORY_TYPE")], pageable.ptr)[0])
 

@@ -16,6 +16,7 @@ from gpuvet.oracles.mismatch import HOST_POISON
 from gpuvet.programs.support import kinds, pages
 from gpuvet.programs.support.kinds import MAPPED, PORTABLE, WRITE_COMBINED, Block
 from gpuvet.programs.support.pages import host_array
+from gpuvet.programs.support.relations import as_int
 
 REGISTERS = ["mapped_host", "host_register"]
 SIZES = [1 << 16, (1 << 20) + (1 << 16)]
@@ -143,7 +144,8 @@ def _location(gpu: Gpu, place: str) -> Any:
 
 def _range(gpu: Gpu, attribute: str, ptr: int, nbytes: int) -> Any:
     named = getattr(driver.CUmem_range_attribute, f"CU_MEM_RANGE_ATTRIBUTE_{attribute}")
-    value = int(np.ravel(gpu.cu.cuMemRangeGetAttribute(4, named, ptr, nbytes))[0])  # ACCESSED_BY gives a list
+    found = gpu.cu.cuMemRangeGetAttribute(4, named, ptr, nbytes)
+    value = as_int(found[0] if isinstance(found, list) else found)  # ACCESSED_BY gives a list
     places = {-1: oracle.CPU, -2: oracle.NOWHERE, int(gpu.device): "device"}
     return value if attribute == "READ_MOSTLY" else places.get(value, value)
 

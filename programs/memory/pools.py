@@ -10,6 +10,7 @@ from gpuvet.oracles.memory import pools as oracle
 from gpuvet.oracles.memory.pools import POLICIES, WORDS, N
 from gpuvet.programs.support import kinds
 from gpuvet.programs.support.pools import allocate, change, new_pool, read
+from gpuvet.programs.support.relations import must
 
 POOLS = ["pools"]
 
@@ -131,7 +132,7 @@ def counters(gpu: Gpu, data: Data) -> Iterator[Any]:
     def wrong(**ranges: tuple[int, int]) -> str:
         gpu.sync()
         for name, (least, most) in ranges.items():
-            if not least <= (value := read(gpu, pool, name)) <= most:
+            if not must(least <= (value := read(gpu, pool, name)), value <= most):
                 return f"{name} is {value}, not from {least} to {most}"
         return "none"
 

@@ -14,6 +14,7 @@ from gpuvet.oracles.copies.plans import round_up
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.mismatch import DEVICE_POISON
 from gpuvet.programs.support import pages
+from gpuvet.programs.support.relations import as_int
 
 PORTABLE, MAPPED, WRITE_COMBINED = 1, 2, 4  # flags of cuMemHostAlloc; cuMemHostRegister shares the first two
 HOST_KINDS = ("pageable", "pinned", "combined", "registered")
@@ -185,7 +186,7 @@ def pointer_attribute(name: str) -> Any:
 
 
 def ask(gpu: Gpu, attribute: str, ptr: int) -> int:
-    return int(gpu.cu.cuPointerGetAttribute(pointer_attribute(attribute), ptr))
+    return as_int(gpu.cu.cuPointerGetAttribute(pointer_attribute(attribute), ptr))
 
 
 def peek(gpu: Gpu, ptr: int, nbytes: int) -> Array:

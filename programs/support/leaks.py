@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from gpuvet import Gpu, Skip
 from gpuvet.programs.support.kinds import Block
+from gpuvet.programs.support.relations import must
 
 ROUNDS = 40
 _STEADY = 3  # rounds in a row that lose nothing: no leak
@@ -24,7 +25,7 @@ def leak(gpu: Gpu, cycle: Callable[[], object], kind: str = "device") -> str:
         steady = steady + 1 if after == before else 0
         if steady == _STEADY:
             return no_leak(gpu, kind)
-        if after != before:
+        if not must(after == before):
             # The control: doing nothing for longer than the cycle took must lose nothing.
             time.sleep(1.5 * (time.perf_counter() - start))
             quiet = gpu.cu.cuMemGetInfo()[0] == after

@@ -12,6 +12,7 @@ from gpuvet.guest_runner.kernels import Kernel
 from gpuvet.oracles.graphs.pipeline import COPIED, FILLED, WORDS, Recipe
 from gpuvet.programs.support.boxes import Side, copy_3d
 from gpuvet.programs.support.lanes import BLOCK, PINNED, Lane, by_pointer, delay, libc_function, pinned_copy
+from gpuvet.programs.support.relations import as_int
 
 GRAPHS = ["graphs", *PINNED]
 _NAMES = {
@@ -119,7 +120,7 @@ def add_allocation(gpu: Gpu, graph: Any, nbytes: int) -> tuple[Any, int]:
 def graph_memory(gpu: Gpu) -> int:
     """The bytes that this process holds for allocation nodes."""
     reserved = driver.CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
-    return int(gpu.cu.cuDeviceGetGraphMemAttribute(gpu.device, reserved))
+    return as_int(gpu.cu.cuDeviceGetGraphMemAttribute(gpu.device, reserved))
 
 
 def newest(gpu: Gpu, *null: str) -> Door:

@@ -6,6 +6,7 @@ from cuda.bindings import driver
 
 from gpuvet import Gpu, Wrong
 from gpuvet.programs.support import kinds
+from gpuvet.programs.support.relations import as_int
 
 
 def new_pool(gpu: Gpu, properties: Any = None) -> Any:
@@ -19,7 +20,7 @@ def named(attribute: str) -> Any:
 
 
 def read(gpu: Gpu, pool: Any, attribute: str) -> int:
-    return int(gpu.cu.cuMemPoolGetAttribute(pool, named(attribute)))
+    return as_int(gpu.cu.cuMemPoolGetAttribute(pool, named(attribute)))
 
 
 def change(gpu: Gpu, pool: Any, attribute: str, value: int) -> None:

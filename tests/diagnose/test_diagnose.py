@@ -54,6 +54,28 @@ def told(gpu, data):
     gpu.kernels.add.cover(64, block=32)(x, 7, 64)
     yield verdict("some are wrong", "right", gpu.download(x), data.bits("x", 64) + np.uint32(7))
 
+def lower(data):
+    yield Expected("lower", "yes")
+
+@program(oracle=lower)
+def promised(gpu, data):
+    from gpuvet.programs.support.relations import must
+    before = gpu.cu.cuMemGetInfo()[0]
+    gpu.cu.cuMemAlloc(4 << 20)
+    yield "yes" if must(before - gpu.cu.cuMemGetInfo()[0] >= 2 << 20) else "no"
+
+@program(oracle=right)
+def compared(gpu, data):
+    before = gpu.cu.cuMemGetInfo()[0]
+    gpu.cu.cuMemAlloc(4 << 20)
+    yield gpu.cu.cuMemGetInfo()[0] < before
+
+@program(oracle=right)
+def compared_with_data(gpu, data):
+    x = gpu.upload(np.zeros(64, np.uint32))
+    gpu.kernels.add.cover(64, block=32)(x, 32, 64)
+    yield gpu.attribute("WARP_SIZE") == int(gpu.download(x)[-1])
+
 def refusal(data):
     yield Expected("refused", "CUDA_ERROR_INVALID_VALUE")
 
@@ -110,6 +132,19 @@ def test_a_call_that_must_be_refused_keeps_the_calls_that_make_it_bad(project):
 def test_a_verdict_that_keeps_its_array_is_written_as_c(project):
     _, file = diagnose(project, "told", fault := "grid-loses-last-block")
     assert statuses(file, fault) == [1, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["promised", "compared"])
+def test_a_relation_between_answers_is_asked_again_in_c(project, case):
+    _, file = diagnose(project, case, fault := "free-memory-is-constant")
+    assert file.read_text().count("CU(cuMemGetInfo(") == 2 and statuses(file, fault) == [1, 0]
+
+
+@pytest.mark.slow
+def test_an_answer_is_not_held_to_data_that_may_be_wrong(project):
+    text, file = diagnose(project, "compared_with_data", "grid-loses-last-block")
+    assert "not written as C" in text and not file.exists()
 
 
 @pytest.mark.slow
