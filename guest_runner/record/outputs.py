@@ -94,11 +94,11 @@ class Outputs:
     def _memory(self, function: str, output: Parameter, given: dict[str, Any], values: list[Any]) -> tuple[str, str]:
         variables, start = self._variables, number(values[0])
         if _LOOKS_UP.search(function):
-            owner = variables.holder(start, owner=True) or variables.holder(number(given.get("p")), owner=True)
-            if owner:
-                size = owner.end - (start if owner.start <= start < owner.end else number(given["p"]))
-                variables.ranges.append(Range(name := variables.new("alias"), start, start + size, False))
-                return name, owner.name
+            for inside in (start, number(given.get("p"))):
+                if (owner := variables.holder(inside, owner=True)) and owner.start <= inside < owner.end:
+                    name = variables.new("alias")
+                    variables.ranges.append(Range(name, start, start + owner.end - inside, False))
+                    return name, owner.name
         # If it is given no size, its next output is one, or a pitch.
         size = given.get("bytesize") or given.get("size") or sum(map(number, values[1:2])) * given.get("Height", 1)
         on_host = output.name == "pp" or "Managed" in function

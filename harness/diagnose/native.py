@@ -17,7 +17,6 @@ from gpuvet.trace.compare import Place
 
 _SHOWN = 3  # calls that returned an error
 _USUAL = ("cuCtxGetDevice", "cuGetProcAddress")  # the runtime expects these to fail at times
-_AT_EXIT = "CUDA_ERROR_DEINITIALIZED"
 
 
 def examine(runner: Runner, case: NativeCase, failure: Result) -> list[str]:
@@ -60,10 +59,12 @@ def _errors(spool: lanes.Spool) -> Iterator[tuple[Place, str]]:
         for number, key, inputs, answer, _ in spool.items(lane):
             given = answers.parse(answer)
             words = f"waiting gives {status_name(given.waited)} after" if given.waited else f"{given.status} comes from"
-            if (given.waited or given.status not in (answers.SUCCESS, _AT_EXIT)) and (key, words) not in seen:
+            if (given.waited or given.status not in (answers.SUCCESS, answers.AT_EXIT)) and (key, words) not in seen:
                 seen.add((key, words))
                 yield Place(lane.process, number, key, inputs), words
     for query, given_answers in spool.index.queries.items():
         for answer, (process, number) in given_answers.items():
-            if (status := answers.parse(answer).status) not in (answers.SUCCESS, _AT_EXIT) and query[0] not in _USUAL:
+            if (status := answers.parse(answer).status) not in (answers.SUCCESS, answers.AT_EXIT) and query[
+                0
+            ] not in _USUAL:
                 yield Place(process, number, *query), f"{status} comes from"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuvet.diagnose import emit, shorten, trial
 from gpuvet.diagnose.ending import Ending, Unwritable
-from gpuvet.diagnose.script import Step
+from gpuvet.diagnose.script import Step, looked_up
 from gpuvet.run.runner import Runner
 from gpuvet.suite.cases import PythonCase
 from gpuvet.toolchain import fit
@@ -26,6 +26,7 @@ class Reproducer:
         self._outcome, self._deadline = outcome, deadline
         self._tried: set[str] = set()
         self._last = trial.Trial("pass")
+        self._by_lookup = False
         self.said = ""  # by the last trial that failed
 
     def find(self, comments: Sequence[str]) -> emit.Source:
@@ -35,7 +36,8 @@ class Reproducer:
             steps = self._program(more)
             if flawed := next((step for step in steps if step.flaw), None):
                 flaws.append(f"{flawed.function}: {flawed.flaw}" if flawed.symbol else flawed.flaw)
-            elif self._fails(steps):
+            elif self._fails(steps) or self._fails_looked_up(more):
+                steps = self._program(more)
                 break
         else:
             if not self._tried:
@@ -73,7 +75,15 @@ class Reproducer:
         return more
 
     def _program(self, more: list[Step]) -> list[Step]:
-        return shorten.needed(self._ending.steps, [*self._ending.wanted, *more], self._waits)
+        *steps, last = shorten.needed(self._ending.steps, [*self._ending.wanted, *more], self._waits)
+        return [*steps, *(looked_up(last) if self._by_lookup else [last])]
+
+    def _fails_looked_up(self, more: list[Step]) -> bool:
+        """The case's calls go through cuGetProcAddress, which may hand out another function than the linker finds."""
+        last = self._program(more)[-1]
+        self._by_lookup = self._last.outcome == "pass" and bool(last.symbol) and not last.via
+        self._by_lookup = self._by_lookup and self._fails(self._program(more))
+        return self._by_lookup
 
     def _with_ptx(self, steps: list[Step]) -> list[Step]:
         """The text of only the kernels that it uses, in place of the program's whole image."""

@@ -9,6 +9,7 @@ guest_runner/record/arguments.py describes the values. The host's steps are:
     answer  formula, allowed                        a number that calls gave must be one of these
 """
 
+import dataclasses
 import functools
 import json
 import re
@@ -67,6 +68,16 @@ def call(function: str, *inputs: Any, made: str = "", **fields: Any) -> Step:
     assert abi
     args = dict(zip([parameter.name for parameter in abi.inputs], inputs, strict=True))
     return Step(function, args, {abi.outputs[0].name: made} if made else {}, symbol=abi.symbol, **fields)
+
+
+def looked_up(step: Step) -> list[Step]:
+    """The same call, through the pointer that cuGetProcAddress gives for it."""
+    abi = table.symbol_named(step.symbol)
+    assert abi
+    per_thread = bool(abi.per_thread and abi.per_thread[0] == step.symbol)
+    version = abi.per_thread[1] if abi.per_thread and per_thread else abi.since
+    search = call("cuGetProcAddress", {"hex": abi.function.encode().hex()}, version, 2 * per_thread, made="pointer")
+    return [search, dataclasses.replace(step, via="pointer")]
 
 
 def opening() -> list[Step]:

@@ -136,9 +136,15 @@ def _focus(result: Result, suspects: list[str]) -> float:
 def _merged(causes: list[Cause]) -> Iterator[Cause]:
     """The same suspect on several targets is one cause, told as on the target where most cases show it."""
     causes.sort(key=lambda cause: -len(cause.results))
-    for first, *others in _grouped(causes, lambda cause: (*cause.suspects[:1], cause.title)).values():
+    for first, *others in _grouped(causes, _identity).values():
         first.results += [result for cause in others for result in cause.results]
         yield first
+
+
+def _identity(cause: Cause) -> tuple[str, ...]:
+    """How many functions share a general error, and which comes first, varies with the cases that a target ran."""
+    counted = re.fullmatch(r"\d+ functions (.*)", cause.title)
+    return (counted[1],) if counted and _GENERAL.search(counted[1]) else (*cause.suspects[:1], cause.title)
 
 
 def _others(red: list[Result]) -> Iterator[Cause]:

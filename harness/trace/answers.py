@@ -11,6 +11,7 @@ from gpuvet.errors import UserError
 from gpuvet.guest_runner.api.status import status_name
 
 SUCCESS = "CUDA_SUCCESS"
+AT_EXIT = "CUDA_ERROR_DEINITIALIZED"  # for what an application frees at its exit, if the driver's own handler ran first
 _NAMED = re.compile(
     rb'"(?:(buffer|host)\d+(?:@\d+)?\+\d+|(?:array|context|event|function|graph\w*|greenCtx|library|linkState'
     rb'|mipmappedArray|module|node|physical|pool|stream|\w+Object|\w+ref|\w+Handle|\w+Desc|external\w+)\d+)"'
@@ -78,6 +79,8 @@ def of_query(function: str, inputs: bytes, answer: bytes) -> bytes:
 
 
 def output_difference(given: Answer, references: Sequence[Answer]) -> str:
+    if all(each.status == AT_EXIT for each in references):
+        return ""
     if given.status not in {each.status for each in references}:
         return f"it returns {given.status}, where the reference has {references[0].status}"
     for name, value in given.out.items():

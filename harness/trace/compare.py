@@ -150,6 +150,8 @@ def _compare_queries(found: Comparison, run: Spool, reference: Reference) -> Non
         for answer in given.keys() - known.keys():
             ours, theirs = answers.parse(answer), [answers.parse(each) for each in known]
             place, same = Place(*given[answer], *query), [each for each in theirs if each.status == ours.status]
+            if all(each.status == answers.AT_EXIT for each in theirs):
+                continue
             if same and (query in reference.steadiness.varied_queries or len(known) >= MOST_ANSWERS):
                 continue
             words = (

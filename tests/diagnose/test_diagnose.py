@@ -8,7 +8,10 @@ import pytest
 from cuda import pathfinder
 
 import software_libcuda
-from conftest import need
+from conftest import ROOT, need
+from stub_driver import tiny
+
+TINY = ROOT / "tests/tiny_libcuda.c"
 
 KERNELS = """
 extern "C" __global__ void add(u32 *x, u32 key, u32 n) { if (thread_index() < n) x[thread_index()] += key; }
@@ -153,3 +156,30 @@ def test_no_file_is_guessed_from_a_programs_own_verdict(project):
     assert "not written as C: the program works out `right` for itself" in text and not file.exists()
     beyond = project.gpuvet("diagnose", file.parent, "--cause=2")
     assert beyond.status == 4 and "there is no cause 2" in beyond.text
+
+
+FILL = """
+def nothing(data):
+    yield Expected("done", True)
+
+@program(oracle=nothing)
+def fill(gpu, data):
+    gpu.cu.cuMemsetD16(gpu.cu.cuMemAlloc(64), 1, 32)
+    yield True
+"""
+
+
+@pytest.mark.slow
+def test_a_fault_in_the_function_that_is_looked_up_is_reached_by_a_lookup(project):
+    linked = project.write("linked.c", f'#include "{TINY}"\nint cuMemsetD16_v2(void) {{ return 0; }}\n')
+    tiny(
+        project,
+        "layer",
+        'LOOKUP_BUG=if (!strcmp(symbol, "cuMemsetD16")) return give(function, unsupported)',
+        source=linked,
+    )
+    project.program("mine/p.py", FILL)
+    run = project.run("mine", "--no-block", target="layer")
+    done = project.gpuvet("diagnose", run.folder)
+    assert "fails on layer" in done.text, done.text
+    assert 'cuGetProcAddress("cuMemsetD16"' in (run.folder / "cause-1.c").read_text()

@@ -182,3 +182,14 @@ def test_a_failed_report_leaves_no_stale_json_and_spares_a_journal(tmp_path):
     assert list(json.loads((tmp_path / "out.json").read_text())) == ["format", "error"]
     assert project.gpuvet("report", "--json", "run/journal.jsonl").status == 4
     assert journal.read(run.folder).results()
+
+
+def test_a_general_error_is_one_cause_whichever_functions_each_target_met_it_in():
+    results = []
+    for target, functions in (("a", SUBJECTS[:4]), ("b", SUBJECTS[3:])):
+        own = suite(target)
+        for function in functions:
+            own = refuse(own, function, "CUDA_ERROR_NOT_SUPPORTED")
+        results += own
+    (cause,) = causes.find(results)
+    assert cause.targets == ["a", "b"] and "CUDA_ERROR_NOT_SUPPORTED" in cause.title

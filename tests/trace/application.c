@@ -92,6 +92,8 @@ int main(int argc, char **argv) {
             cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, a);
             cuMemcpyHtoD((CUdeviceptr)variable, "gpuvet!", 7);
             cuMemsetD8(upload(3) + 512, 9, 512);
+        } else if (!strcmp(*word, "free")) {
+            cuMemFree(upload(5));
         } else if (!strcmp(*word, "racy")) {
             run(racy, 0, a, a, 1);
             for (int i = 0; i < 20; i++) run(stir, 0, b, a, 1);

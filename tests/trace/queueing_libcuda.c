@@ -70,7 +70,7 @@ CUresult cuFuncGetParamInfo(CUfunction f, size_t at, size_t *offset, size_t *siz
     if (!strcmp((char *)f, "private")) abort();
     return *size = 8, at >= 2;
 }
-CUresult cuMemFree(CUdeviceptr at) { return free((void *)at), 0; }
+CUresult cuMemFree(CUdeviceptr at) { return is("gone") ? CUDA_ERROR_DEINITIALIZED : (free((void *)at), 0); }
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     return is("status") ? 801 : !(*stream = calloc(1, sizeof legacy));
 }

@@ -294,3 +294,9 @@ def test_diagnose_names_the_call_at_which_an_executable_fails(lab, project, mist
         file.write(f'[executables.app]\ncommand = ["{lab.path}/app"]\ntimeout = 3\nenv = {env}\n')
     done = project.run("executables/app", target="tiny")
     assert done.status == 1 and words in project.gpuvet("diagnose", done.folder).text
+
+
+def test_a_call_that_came_too_late_for_the_references_driver_may_succeed(lab):
+    late, early = lab.trace("free", env={"MISTAKE": "gone"}), lab.trace("free")
+    assert lab.trace("free", against=late).status == 0
+    assert lab.trace("free", against=early, env={"MISTAKE": "gone"}).status == 1
