@@ -31,6 +31,7 @@ class Offer(NamedTuple):
     software: bool
     shared: bool
     packages: Collection[str] = ()
+    quota: bool = False  # the target states its memory
 
 
 FEATURES = {

@@ -28,13 +28,20 @@ class Gpu:
     """Lives for one case. What it made is checked and released when the case ends."""
 
     def __init__(
-        self, device: Device, image: Image, say: Callable[[str], None], memory: int | None, greedy: bool
+        self,
+        device: Device,
+        image: Image,
+        say: Callable[[str], None],
+        ask: Callable[..., Any],
+        memory: int | None,
+        greedy: bool,
     ) -> None:
         self.door = device.door
         self.cu, self.code = self.door.cu, self.door.code
         self.image = image
         self._device = device
         self._say = say
+        self._ask = ask  # ask(topic, **details) gives the host's answer
         self._memory = memory
         self._greedy = greedy
         self._cleanup = ExitStack()

@@ -96,6 +96,11 @@ class Worker:
     def _tell(self, **event: Any) -> None:
         self._say(EVENT + json.dumps(event))
 
+    def _ask(self, topic: str, **details: Any) -> Any:
+        with self._talking:
+            self._tell(ask=[topic, details])
+            return json.loads(self._requests.readline())
+
     def _write_trace(self, line: str, wait: bool) -> None:
         with self._talking:
             self._say((AWAITED if wait else TRACED) + line)
@@ -164,7 +169,7 @@ class Worker:
         if "jit" in spec.needs:  # the driver reads this as it starts
             os.environ["CUDA_CACHE_DISABLE"] = "1"
         data = Data(seed, case, Path(str(module.__file__)).parent, spec.files)
-        gpu = Gpu(self._device, _image(*image), self._say, memory, greedy)
+        gpu = Gpu(self._device, _image(*image), self._say, self._ask, memory, greedy)
         gpu.image.parameter_names = parameter_names
         if self._seam:
             self._seam.begin_case(gpu.image)
@@ -193,7 +198,7 @@ class Worker:
                 if record:
                     recorder.check(expected, value, None if known_defects.showing(case, line) else mismatch)
                 if mismatch and known_defects.showing(case, line):  # going on, so that it hides no later check
-                    spare = Gpu(self._device, gpu.image, self._say, None, False)
+                    spare = Gpu(self._device, gpu.image, self._say, self._ask, None, False)
                     self._symptom = self._symptom or (dataclasses.asdict(mismatch), spare)
                 elif mismatch:
                     blamed = {"call": value.call, "status": value} if isinstance(value, Status) else {}

@@ -43,6 +43,22 @@ class Collector(Table):
     timeout: Seconds = 10
 
 
+class Disruption(Table):
+    name: Word
+    command: Word  # on the host
+    timeout: Seconds = 300
+
+
+class Expect(Table):
+    """What a target must be. Sizes are text, such as "8GiB"."""
+
+    gpu: Word | None = None
+    memory: Word | None = None
+    margin: Word | None = None  # of that memory, what the device may keep back
+    multiprocessors: Annotated[int, Meta(ge=1)] | None = None
+    driver: Word | None = None
+
+
 class Target(Table, kw_only=True):
     device: Annotated[int, Meta(ge=0)] | DeviceName = 0
     code: Literal["cubin", "ptx"] = "cubin"
@@ -56,6 +72,9 @@ class Target(Table, kw_only=True):
     printf_log: Path | None = None
     follow: list[Path] = []
     collectors: list[Collector] = []
+    disruptions: list[Disruption] = []
+    neighbour: Word | None = None  # another target on the same GPU
+    expect: Expect = msgspec.field(default_factory=Expect)
     recover: Word | None = None
     recover_timeout: Seconds = 120
     max_recoveries: Annotated[int, Meta(ge=0)] = 5
@@ -196,6 +215,8 @@ def load(path: Path | None) -> Config:
         target = config.targets[name] = _convert(table, KINDS[kind], path, f"[targets.{name}]")
         here = f"cd {shlex.quote(str(config.path.parent))} || exit\n"
         target.recover = target.recover and here + target.recover
+        for disruption in target.disruptions:
+            disruption.command = here + disruption.command
         for collector in target.collectors:
             if collector.on == "host":
                 collector.command = here + collector.command

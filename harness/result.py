@@ -117,6 +117,7 @@ class Result(Struct, omit_defaults=True):
     metrics: dict[str, Metric] = {}
     damage: Damage | None = None
     seconds: float = 0
+    time: float = 0  # at its end, in seconds since 1970. Older journals lack it
     processes: int = 0  # how many were started for it
     reproduce: str = ""
     fired: bool = False  # whether the injected fault took effect

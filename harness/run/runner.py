@@ -16,10 +16,11 @@ from gpuvet.errors import Broken, Lost, UserError
 from gpuvet.guest_runner.api import trace
 from gpuvet.guest_runner.api.entry import NO_LOOKUP
 from gpuvet.result import PROBE, Damage, Facts, Key, Result, printable
-from gpuvet.run import evidence, judge, native, printf_log
+from gpuvet.run import evidence, expect, judge, native, printf_log
 from gpuvet.run.collectors import Followed
 from gpuvet.run.defects import Symptoms
 from gpuvet.run.judge import Judgement
+from gpuvet.run.neighbour import Neighbour
 from gpuvet.run.recovery import Recovery
 from gpuvet.run.rungs import Failure, Rungs
 from gpuvet.run.session import Session
@@ -59,6 +60,7 @@ class Runner:
         self.folder = folder
         self._recovery = Recovery(self.session)
         self._builds = native.Builds()
+        self._neighbour = Neighbour(self.session, folder)
 
     @property
     def facts(self) -> Facts:
@@ -68,6 +70,8 @@ class Runner:
         if not self._probed:
             self._probed = self.take_probe(self._supervise(Result(Key(self.name, PROBE), "pass"), self._probe))
             self.session.idle_process, self._process = self._process, None  # only --keep-open leaves one
+            if not self._probed.failed:  # the cases still run on a target that is not what it should be
+                expect.judge(self._probed, self.session.target.expect, self.facts)
         return self._probed
 
     def take_probe(self, result: Result) -> Result:
@@ -79,7 +83,8 @@ class Runner:
 
     def prepare(self, cases: Iterable[Case]) -> None:
         """Starts compiling, ahead of need."""
-        if not self.probe().failed:
+        self.probe()
+        if not self._given_up:
             for case in cases:
                 if self._obstacle(case):
                     continue
@@ -126,7 +131,10 @@ class Runner:
         self._builds.cancel()
         if self.session.facts.nvrtc:
             nvrtc().cancel()
-        self.session.close()
+        try:
+            self._neighbour.close()
+        finally:
+            self.session.close()
 
     def _probe(self) -> Judgement:
         """In a process of its own, so that one exits with no context and the ladder opens the driver again."""
@@ -235,6 +243,10 @@ class Runner:
             source = there, roots
         process = self._worker(settings.inject)
         process.trace = trace_file
+        process.answers = {
+            "quota": functools.partial(expect.quota, self.session.target.expect),
+            "neighbour": functools.partial(self._neighbour.answer, case, seed, settings),
+        }
         server = Followed(filter(None, [self.session.target.printf_log]))
         self.session.kernel_log.faults_declared = case.spec.faults
         request = {"op": "case", "case": case.id, "seed": seed, "source": source, "function": case.function}
@@ -302,8 +314,10 @@ class Runner:
             self._process = None
         if self._process and tidy:
             self._tidy(self._process)
+        self._neighbour.settle(result)
         if self._symptoms:
             self._symptoms.settle(result, session.facts, self.settings.strict)
             self._symptoms = None
         result.seconds, result.processes = round(time.monotonic() - start, 4), self.processes - processes
+        result.time = round(time.time(), 1)
         return printable(result)

@@ -128,5 +128,6 @@ class Session:
             facts.software,
             self.target.shared,
             facts.packages,
+            bool(self.target.expect.memory),
         )
         return lacking(feature, offer) or (nvcc.MISSING if feature == "nvcc" and not nvcc.find() else None)

@@ -14,6 +14,8 @@ from gpuvet.suite.cases import Case
 from gpuvet.suite.catalog import BUILT_IN, Catalog, ordered
 
 Index = dict[str, list[Case]]
+# They disturb a machine, or check a provider's promises, which are not CUDA's.
+_ONLY_WHEN_NAMED = (BUILT_IN / "disruption", BUILT_IN / "tenants")
 
 
 @dataclass
@@ -27,7 +29,7 @@ def select(catalog: Catalog, args: Sequence[str], level: str) -> Selection:
     """Each argument is a path, the id of an area, program or case, or PATH::ID."""
     if not args:
         everything = catalog.everything()
-        cases = _up_to(level, everything)
+        cases = _up_to(level, _unasked(everything, BUILT_IN))
         return Selection(cases, len(everything) - len(cases), catalog.not_run(args))
     finder = _Finder(catalog, [arg for arg in args if os.path.lexists(arg)])
     asked = finder.resolve(args)
@@ -54,6 +56,12 @@ def _up_to(level: str, cases: Iterable[Case]) -> list[Case]:
     return [case for case in cases if LEVELS.index(case.level) <= LEVELS.index(level)]
 
 
+def _unasked(cases: list[Case], folder: Path) -> list[Case]:
+    """Without the areas that run only when named, if they merely lie in the folder."""
+    unnamed = [area for area in _ONLY_WHEN_NAMED if folder in area.parents]
+    return [case for case in cases if case.program.path.parent not in unnamed]
+
+
 def _plain_id(word: str) -> str:
     """Without what pytest may print around an id: folders before it, and a round and a target after."""
     return re.sub(r"^(\.\./)+|(#\d+)?(@.*)?$|/$", "", word)
@@ -72,7 +80,7 @@ def _index(cases: Iterable[Case]) -> Index:
 class _Finder:
     def __init__(self, catalog: Catalog, paths: Sequence[str]) -> None:
         self._catalog = catalog
-        self._by_path = {path: catalog.at(Path(path)) for path in paths}
+        self._by_path = {path: _unasked(catalog.at(Path(path)), Path(path).resolve()) for path in paths}
         self._in_paths = _index(case for cases in self._by_path.values() for case in cases)
         self._indexes: dict[tuple[Path, object], Index] = {}
         self.notes = [

@@ -111,6 +111,7 @@ class Machine:
             self.catch_up()  # before judging: news may have waited while the host was busy or suspended
             if process.status is not None or process.said.flooded or (process.said.end and not until_exit):
                 return None
+            start += self._answer(process)
             if why := self.deadlines.overdue(timeout, time.monotonic() - start, process.seconds_in_call()):
                 return why
             self._hear(_POLL)
@@ -134,6 +135,15 @@ class Machine:
 
     def close(self) -> None:
         self.link.close()
+
+    def _answer(self, process: Process) -> float:
+        """Gives the seconds that it took, which are not the process's."""
+        start = time.monotonic()
+        while process.asked:
+            topic, details = process.asked.pop(0)
+            answer = process.answers[topic](**details)
+            self.link.send("write", json.dumps(answer).encode() + b"\n", child=process.number)
+        return time.monotonic() - start
 
     def _serve(self, paths: list[str]) -> None:
         self.link.send("serve", paths=paths, env=self.target.env)

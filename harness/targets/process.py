@@ -4,6 +4,7 @@ import json
 import math
 import signal
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -43,6 +44,8 @@ class Process:
         self.setup: dict[str, Any] = {}  # goes with a worker's first request
         self.trace: IO[str] | None = None  # where its calls are written, with --trace-calls
         self.awaiting = 0  # traced calls that wait for the host's go-ahead
+        self.asked: list[tuple[str, dict[str, Any]]] = []  # questions that wait for the host's answer
+        self.answers: dict[str, Callable[..., object]] = {}  # by topic
         self._calls: list[ring.Slot] = []
         self._since = time.monotonic()
 
@@ -76,6 +79,7 @@ class Process:
     def _hear_event(self, event: dict[str, Any]) -> None:
         self.said.facts |= event.get("facts", {})
         self.said.fired |= "fired" in event
+        self.asked += [event["ask"]] if "ask" in event else []
         self.said.end = event.get("end", self.said.end)
 
     def _flying(self) -> list[ring.Slot]:
