@@ -5,6 +5,7 @@ import platform
 import re
 import shlex
 import tomllib
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
@@ -12,6 +13,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
+from gpuvet import hosts
 from gpuvet.errors import UserError
 from gpuvet.files import read_text
 
@@ -22,6 +24,8 @@ Env = dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], Text]
 DeviceName = Annotated[str, Meta(pattern=r"^(software|all|((?i:GPU|MIG)-)?[0-9a-fA-F-]{36})$")]
 
 _NAME = re.compile(r"[\w.+-]+", re.ASCII)
+_HOST = re.compile(r"(?<!\$)\{host\}")  # ${host} is the shell's
+_WIDE_RANGE = re.compile(r"\[[\d-]*(\d\d-|-\d\d|,)[\d,-]*\]")  # [1-4] means the same as a shell's pattern
 _EXAMPLE = """\
 [targets.{name}]
 kind = "ssh"
@@ -125,6 +129,15 @@ class Qemu(Login, kw_only=True):
 KINDS: dict[str, type[Target]] = {"local": Local, "ssh": Ssh, "qemu": Qemu, "command": Command}
 
 
+class _Fleet(Table):
+    """The keys by which one entry stands for many hosts."""
+
+    hosts: str | list[str] = []
+    hosts_file: Path | None = None
+    name: str = "{host}"
+    per_host: dict[str, dict[str, Any]] = {}
+
+
 class Executable(Table):
     path: Path | None = None  # on the host. It may be a pattern
     command: Text | list[Text] = []  # on the target
@@ -171,6 +184,30 @@ class Config(Struct):
     targets: dict[str, Target] = {}
     programs: list[Path] = []
     executables: dict[str, Executable] = {}
+    fleets: dict[str, list[str]] = {}  # the targets that each entry of many hosts stands for
+
+    def matching(self, pattern: str) -> list[str]:
+        """The targets that a shell's pattern, a range or a fleet's name chooses. Any other name gives itself."""
+        base, colon, index = pattern.partition(":")
+        if pattern.startswith("ssh://") or not (base in self.fleets or set(base) & set("*?[")):
+            return [pattern]
+        try:
+            patterns = hosts.expand(base) if _WIDE_RANGE.search(base) else [base]
+        except ValueError as error:
+            raise UserError(f"--target: {error}") from None
+        entries = {name: [name] for name in self.targets} | self.fleets
+        chosen: set[str] = set()
+        for each in patterns:
+            names = [each] if each in entries else [name for name in entries if fnmatchcase(name, each)]
+            if not names:
+                known = f"Its targets are {self._names()}" if entries else "It has no targets"
+                raise UserError(f"{each[:50]!r} matches no target in {self.path}. {known}")
+            chosen.update(target for name in names for target in entries[name])
+        return [name + colon + index for name in self.targets if name in chosen]
+
+    def _names(self, *first: str) -> str:
+        names = hosts.fold(dict.fromkeys([*first, *self.fleets, *self.targets]))
+        return ", ".join(names[:30]) + (f", {len(names) - 30} more" if names[30:] else "")
 
     def target(self, name: str) -> Target:
         """By name, by URL, or as NAME:N for device N of a target."""
@@ -184,9 +221,13 @@ class Config(Struct):
         if base in known and re.fullmatch(r"\d{1,4}", index):
             software = known[base].device == "software"
             return known[base] if software else msgspec.structs.replace(known[base], device=int(index))
+        if base in self.fleets:
+            many = self.fleets[base]
+            raise UserError(f"{base} stands for {len(many)} hosts; name one of them, such as {many[0]}")
         example = _EXAMPLE.format(name=name if re.fullmatch(r"[\w-]+", name) else "guest-vm")
         raise UserError(
-            f"unknown target {name!r}{_hint(name, list(known))}. The targets are {', '.join(known)} "
+            f"unknown target {name!r}{_hint(name, [*known, *self.fleets])}. "
+            f"The targets are {self._names('local', 'software')} "
             f"and ssh://[user@]host[:port].\nTo define it, write in {self.path}:\n\n{example}"
         )
 
@@ -205,26 +246,95 @@ def load(path: Path | None) -> Config:
     for name in (*top.targets, *top.executables):
         if not _NAME.fullmatch(name):
             raise UserError(f"{path}: the name {name!r} may hold only letters, digits and _.+-")
-    for name, table in top.targets.items():
-        kind = str(table.pop("kind", "")).lower()
-        if kind not in KINDS:
-            found = f"; not {kind[:50]!r}" if kind else ""
-            raise UserError(f"{path}: [targets.{name}] needs a kind, one of: {', '.join(KINDS)}{found}")
-        if kind == "qemu":
-            table.setdefault("cwd", ".")
-        target = config.targets[name] = _convert(table, KINDS[kind], path, f"[targets.{name}]")
-        here = f"cd {shlex.quote(str(config.path.parent))} || exit\n"
-        target.recover = target.recover and here + target.recover
-        for disruption in target.disruptions:
-            disruption.command = here + disruption.command
-        for collector in target.collectors:
-            if collector.on == "host":
-                collector.command = here + collector.command
-        if name == "local" and target.device == "software":
-            raise UserError(f'{path}: [targets.local] cannot have device = "software"; give that target another name')
+    taken = {name.lower(): name for name in top.targets}
+    for entry, table in top.targets.items():
+        where = f"[targets.{entry}]"
+        if not table.keys() & {"hosts", "hosts_file"}:
+            if entry in (".", "..", "journal.jsonl"):
+                raise UserError(f"{path}: {where}: a run cannot have a folder of that name")
+            config.targets[entry] = _target(table, path, where)
+            continue
+        members = _members(table, path, where)
+        config.fleets[entry] = [name for name, _ in members]
+        if len(config.targets) + len(members) > hosts.MAX_HOSTS:
+            raise UserError(f"{path}: {where} takes the file past the limit of {hosts.MAX_HOSTS} targets")
+        for name, own in members:
+            if other := taken.get(name.lower()):
+                raise UserError(f"{path}: {where} names {name}, which [targets.{other}] has named already")
+            taken[name.lower()] = entry
+            config.targets[name] = _target(own, path, f"{where} for {name}")
+    if "local" in config.targets and config.targets["local"].device == "software":
+        raise UserError(f'{path}: [targets.local] cannot have device = "software"; give that target another name')
     for name, table in top.executables.items():
         config.executables[name] = _convert(table, Executable, path, f"[executables.{name}]")
     return config
+
+
+def _target(table: dict[str, Any], path: Path, where: str) -> Target:
+    kind = str(table.pop("kind", "")).lower()
+    if kind not in KINDS:
+        found = f"; not {kind[:50]!r}" if kind else ""
+        raise UserError(f"{path}: {where} needs a kind, one of: {', '.join(KINDS)}{found}")
+    if kind == "qemu":
+        table.setdefault("cwd", ".")
+    target = _convert(table, KINDS[kind], path, where)
+    here = f"cd {shlex.quote(str(path.absolute().parent))} || exit\n"
+    target.recover = target.recover and here + target.recover
+    for disruption in target.disruptions:
+        disruption.command = here + disruption.command
+    for collector in target.collectors:
+        if collector.on == "host":
+            collector.command = here + collector.command
+    return target
+
+
+def _members(table: dict[str, Any], path: Path, where: str) -> list[tuple[str, dict[str, Any]]]:
+    """The name and the table of each target that an entry of many hosts stands for."""
+    fleet = _convert({key: table.pop(key) for key in _Fleet.__struct_fields__ if key in table}, _Fleet, path, where)
+    if str(table.get("kind")).lower() == "ssh":
+        table.setdefault("host", "{host}")
+    written = [(text, where) for text in ([fleet.hosts] if isinstance(fleet.hosts, str) else fleet.hosts)]
+    if fleet.hosts_file:
+        lines = enumerate(read_text(fleet.hosts_file, 1 << 20).split("\n"), 1)
+        written += [(line.partition("#")[0], f"{fleet.hosts_file}, line {number}") for number, line in lines]
+    tables: dict[str, dict[str, Any]] = {}
+    place = where
+    try:
+        for text, place in written:  # noqa: B007  (an error names the place)
+            for host in hosts.expand(text.strip()) if text.strip() else ():
+                hosts.check(host)
+                if host in tables:
+                    raise ValueError(f"{host} is listed twice")
+                if len(tables) == hosts.MAX_HOSTS:
+                    raise ValueError(f"more than the limit of {hosts.MAX_HOSTS} hosts")
+                tables[host] = dict(table)
+        place = where
+        if not tables:
+            raise ValueError("it lists no host")
+        for text, own in fleet.per_host.items():
+            for host in hosts.expand(text):
+                if host not in tables:
+                    raise ValueError(f"per_host has {host[:50]!r}, which is none of its hosts")
+                for key, value in own.items():
+                    usual = tables[host].get(key)
+                    both = isinstance(usual, dict) and isinstance(value, dict)
+                    tables[host][key] = usual | value if both else value
+        members = [(_fill(fleet.name, host), _fill(own, host)) for host, own in tables.items()]
+        for name, own in members:
+            hosts.check(name)
+            if re.fullmatch(r"[0-9]{1,9}", str(own.get("port"))):  # it may be "22{host}"
+                own["port"] = int(own["port"])
+    except ValueError as error:
+        raise UserError(f"{path}: {place}: {error}") from None
+    return members
+
+
+def _fill(value: Any, host: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _fill(each, host) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_fill(each, host) for each in value]
+    return _HOST.sub(host, value) if isinstance(value, str) else value
 
 
 T = TypeVar("T", bound=Table)
