@@ -1,6 +1,7 @@
 """The `Gpu` that a program gets. It removes boilerplate; it adds no synchronisation and caches no allocation."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -49,6 +50,7 @@ class Gpu:
         self._made = 0
         self._doors = {self.door.route: self.door}
         self._canary: Canary | None = None
+        self._longest_gap = 0.0
 
     @property
     def device(self) -> Any:
@@ -150,6 +152,14 @@ class Gpu:
         seconds = min(0.5, 0.002 + 4 * calls * self._device.call_seconds)
         self.kernels.gpuvet_stall.grid(1, 1, stream=stream)(int(seconds * 1e9))
 
+    def disrupt(self, name: str | None = None, meanwhile: Callable[[], object] | None = None) -> None:
+        """Has the host run that disruption of the target, or else each, and calls `meanwhile` until it is over."""
+        names = self._ask("disruptions") if name is None else [str(name)]
+        refusals = [why for each in names if (why := self._live_through(each, meanwhile or _nap))]
+        if len(refusals) == len(names):
+            raise Skip("; ".join(refusals) or "the target lists no disruptions")
+        self.metric("longest_gap", self._longest_gap, "s")
+
     def defer(self, function: Callable[..., object], *args: Any) -> None:
         """Calls it when the case ends, last first, once the context is idle."""
         self._cleanup.callback(function, *args)
@@ -173,6 +183,24 @@ class Gpu:
         value = (ordered[last // 2] + ordered[(last + 1) // 2]) / 2
         spread = f"low={ordered[last // 4]:.6g} high={ordered[last - last // 4]:.6g} n={last + 1}"
         self._say(f"METRIC {name} value={value:.6g} unit={unit} {spread}")
+
+    def _live_through(self, name: str, meanwhile: Callable[[], object]) -> str | None:
+        """Times the longest stretch in which the process got nowhere. Gives why not, if it cannot take place."""
+        meanwhile()  # so that its work is under way before the command begins
+        longest, last = 0.0, time.monotonic()
+
+        def turn() -> None:
+            nonlocal longest, last
+            meanwhile()
+            now = time.monotonic()
+            longest, last = max(longest, now - last), now
+
+        answer = self._ask("disrupt", turn, name=name)
+        if "skip" in answer:
+            return answer["skip"]
+        # A paused guest's clock stands still too, so the host adds what that has missed.
+        self._longest_gap = max(self._longest_gap, max(longest, time.monotonic() - last) + answer["missed"])
+        return None
 
     def _allocate(self, shape: Shape, dtype: DTypeLike, call: str, give: Callable[[int], None], *flags: int) -> Buffer:
         nbytes = math.prod(dimensions(shape)) * np.dtype(dtype).itemsize
@@ -206,6 +234,10 @@ class Gpu:
         self._cleanup.close()
         for allocation in reversed(list(self._live)):
             self._release(allocation)
+
+
+def _nap() -> None:
+    time.sleep(0.001)
 
 
 def _fill(buffer: Buffer, poison: int) -> Buffer:

@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import re
+import select
 import signal
 import sys
 import threading
@@ -55,6 +56,7 @@ class Worker:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         self._faulted = False
+        self._host_busy = False  # with a question of ours, so it gives traced calls no go-ahead
         self._seam: Any = None  # with --inject
         self._unfinished: Callable[[], None] | None = None  # closes the last case, if it failed and can be closed
         self._symptom: tuple[dict[str, Any], Gpu] | None = None  # the case's first of a known defect, and a spare Gpu
@@ -96,13 +98,24 @@ class Worker:
     def _tell(self, **event: Any) -> None:
         self._say(EVENT + json.dumps(event))
 
-    def _ask(self, topic: str, **details: Any) -> Any:
+    def _ask(self, topic: str, meanwhile: Callable[[], object] | None = None, **details: Any) -> Any:
+        """Calls `meanwhile` again and again until the host has answered."""
         with self._talking:
             self._tell(ask=[topic, details])
-            return json.loads(self._requests.readline())
+            if not meanwhile:
+                return json.loads(self._requests.readline())
+            self._host_busy = True
+        try:
+            while not select.select([self._requests], [], [], 0)[0]:
+                meanwhile()
+        finally:  # after an error too, or the answer would be taken for the next request
+            answer = self._requests.readline()
+            self._host_busy = False
+        return json.loads(answer)
 
     def _write_trace(self, line: str, wait: bool) -> None:
         with self._talking:
+            wait = wait and not self._host_busy
             self._say((AWAITED if wait else TRACED) + line)
             if wait:
                 self._requests.readline()

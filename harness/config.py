@@ -48,8 +48,7 @@ class Collector(Table):
 
 
 class Disruption(Table):
-    name: Word
-    command: Word  # on the host
+    command: Word | None = None  # on the host. One that is built in has none
     timeout: Seconds = 300
 
 
@@ -76,7 +75,7 @@ class Target(Table, kw_only=True):
     printf_log: Path | None = None
     follow: list[Path] = []
     collectors: list[Collector] = []
-    disruptions: list[Disruption] = []
+    disruptions: dict[str, Disruption] = {}
     neighbour: Word | None = None  # another target on the same GPU
     expect: Expect = msgspec.field(default_factory=Expect)
     recover: Word | None = None
@@ -126,6 +125,7 @@ class Qemu(Login, kw_only=True):
     boot_timeout: Seconds = 120
 
 
+QEMU_DISRUPTIONS = ("pause", "snapshot", "migrate")
 KINDS: dict[str, type[Target]] = {"local": Local, "ssh": Ssh, "qemu": Qemu, "command": Command}
 
 
@@ -277,15 +277,33 @@ def _target(table: dict[str, Any], path: Path, where: str) -> Target:
         raise UserError(f"{path}: {where} needs a kind, one of: {', '.join(KINDS)}{found}")
     if kind == "qemu":
         table.setdefault("cwd", ".")
+    listed = table.pop("disruptions", {})
     target = _convert(table, KINDS[kind], path, where)
+    target.disruptions = _disruptions(listed, QEMU_DISRUPTIONS if kind == "qemu" else (), path, where)
     here = f"cd {shlex.quote(str(path.absolute().parent))} || exit\n"
     target.recover = target.recover and here + target.recover
-    for disruption in target.disruptions:
-        disruption.command = here + disruption.command
+    for disruption in target.disruptions.values():
+        disruption.command = disruption.command and here + disruption.command
     for collector in target.collectors:
         if collector.on == "host":
             collector.command = here + collector.command
     return target
+
+
+def _disruptions(listed: object, built_in: tuple[str, ...], path: Path, where: str) -> dict[str, Disruption]:
+    form = 'NAME = "command", or NAME = { command = "...", timeout = SECONDS }'
+    if not isinstance(listed, dict):
+        raise UserError(f"{path}: {where}: disruptions is a table of {form}")
+    found = {name: Disruption() for name in built_in}
+    for name, value in listed.items():
+        place = f"the disruption {name[:50]!r} of {where}"
+        if not _NAME.fullmatch(name) or len(name) > 50:
+            raise UserError(f"{path}: {place}: a name may hold only 50 letters, digits and _.+-")
+        found[name] = _convert(value if isinstance(value, dict) else {"command": value}, Disruption, path, place)
+        command = found[name].command
+        if not (name in built_in if command is None else command.strip()):
+            raise UserError(f"{path}: {place} has no command; write {form}")
+    return found
 
 
 def _members(table: dict[str, Any], path: Path, where: str) -> list[tuple[str, dict[str, Any]]]:

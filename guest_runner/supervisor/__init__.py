@@ -6,6 +6,7 @@ The host sends these modules down the pipe at each connection, so they import on
 # Each after its imports.
 MODULES = (
     "wire",
+    "line",
     "ring",
     "store",
     "kernel_log",

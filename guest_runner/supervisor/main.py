@@ -19,6 +19,7 @@ from . import aside, postmortem, wire
 from .child import Child
 from .family import descendants, kill_descendants
 from .kernel_log import KernelLog
+from .line import Connection, Line
 from .store import Store
 
 # Some cuda-bindings import `cuda` as Python starts, which would hide the copy that the host has sent, so it is dropped.
@@ -33,9 +34,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 class Supervisor:
     def __init__(self, workdir: str, patience: float) -> None:
-        self._out = os.fdopen(os.dup(1), "wb")
-        os.dup2(2, 1)
-        self._sending = threading.Lock()
+        self._line = Line()
+        self._send = self._line.send
         self._state = threading.RLock()
         self._store = Store(workdir)
         self._patience = patience
@@ -50,18 +50,24 @@ class Supervisor:
         self._inherited = descendants(os.getpid())  # from a wrapper that exec'd us: not ours to kill
 
     def run(self) -> None:
-        self._out.write(b"\n" + wire.GREETING)
-        for job in (self._beat, self._relay):
-            threading.Thread(target=self._run_then_exit, args=(job,), daemon=True).start()
-        self._run_then_exit(self._serve_host)
+        self._line.current.write(b"\n" + wire.GREETING)
+        self._start(self._beat)
+        self._start(self._serve_host, self._line.current)
+        self._exit_on_error(self._relay)
 
-    def _run_then_exit(self, job: Callable[[], None]) -> None:
+    def _start(self, job: Callable[..., None], *args: object) -> None:
+        threading.Thread(target=self._exit_on_error, args=(job, *args), daemon=True).start()
+
+    def _exit_on_error(self, job: Callable[..., None], *args: object) -> None:
         try:
-            job()
-        except (EOFError, BrokenPipeError):
-            pass
-        except Exception as error:
-            print(f"gpuvet's supervisor: {error!r}", file=sys.stderr, flush=True)
+            job(*args)
+        except BaseException as error:
+            self._exit(error)
+
+    def _exit(self, why: BaseException) -> None:
+        try:
+            if not isinstance(why, (EOFError, BrokenPipeError)):
+                print(f"gpuvet's supervisor: {why!r}", file=sys.stderr, flush=True)
         finally:
             self._store.abandon()
             self._server.shutdown(socket.SHUT_RDWR)  # on which the fork server kills its children
@@ -72,22 +78,29 @@ class Supervisor:
             kill_descendants(spared=self._inherited)  # what a dead or stuck fork server has left
             os._exit(0)
 
-    def _send(self, message: wire.Message, payload: bytes = b"") -> None:
-        with self._sending:
-            self._out.write(wire.encode(message, payload))
-            self._out.flush()
+    def _serve_host(self, connection: Connection) -> None:
+        try:
+            while True:
+                self._obey(connection, *wire.read(connection.reader))
+        except (EOFError, OSError, ValueError):
+            if self._line.needs(connection):
+                raise
+        connection.close()
 
-    def _serve_host(self) -> None:
-        while True:
-            message, payload = wire.read(sys.stdin.buffer)
-            self._silent_beats = 0
-            handler, ticket = getattr(self, "do_" + message.pop("op")), message.pop("ticket", None)
-            if message.pop("size"):
-                message["payload"] = payload
-            if ticket is None:
-                handler(**message)
-            else:  # in a thread: /proc and a dying disk can block, and pings must still be heard
-                threading.Thread(target=self._answer, args=(ticket, handler, message), daemon=True).start()
+    def _obey(self, connection: Connection, message: wire.Message, payload: bytes) -> None:
+        self._silent_beats = 0
+        op, ticket = message.pop("op"), message.pop("ticket", None)
+        if message.pop("size"):
+            message["payload"] = payload
+        if op == "time":
+            self._line.tell_time(connection, ticket)
+        elif op == "resume":
+            self._line.resume(connection)
+        elif ticket is None:
+            getattr(self, "do_" + op)(**message)
+        else:  # in a thread: /proc and a dying disk can block, and pings must still be heard
+            job = ticket, getattr(self, "do_" + op), message
+            threading.Thread(target=self._answer, args=job, daemon=True).start()
 
     def _answer(self, ticket: int, handler: Callable[..., Any], arguments: wire.Message) -> None:
         try:
@@ -110,7 +123,7 @@ class Supervisor:
             if due:
                 next_report = time.monotonic() + wire.BEAT_SECONDS
                 # Counted in beats, not by the clock, so that a paused VM does not give up on waking.
-                self._silent_beats += 1
+                self._silent_beats += not self._line.on_hold
                 if self._silent_beats * wire.BEAT_SECONDS > self._patience:
                     raise TimeoutError(wire.HOST_SILENT)
             with self._state:
@@ -141,6 +154,10 @@ class Supervisor:
 
     def do_ping(self) -> None:
         pass
+
+    def do_hold(self, name: str, seconds: float) -> None:
+        self._line.hold()
+        self._start(self._line.take_calls, name, seconds, lambda caller: self._start(self._serve_host, caller))
 
     def do_hello(self, kernel_log: bool) -> wire.Message:
         log = "turned off for this target"

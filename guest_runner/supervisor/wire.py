@@ -11,6 +11,7 @@ TRACED = "GPUVET-TRACE "  # starts a line of a trace
 AWAITED = "GPUVET-CALL "  # and one after which the worker waits for the host
 CANNOT_START = "gpuvet: cannot start "
 HOST_SILENT = "the host has gone silent"
+GONE = "the process is no longer there"  # from a caller that finds no supervisor on hold
 MAX_FRAME = 4 << 20
 BEAT_SECONDS = 0.25
 

@@ -19,6 +19,7 @@ from gpuvet.result import PROBE, Damage, Facts, Key, Result, printable
 from gpuvet.run import evidence, expect, judge, native, printf_log
 from gpuvet.run.collectors import Followed
 from gpuvet.run.defects import Symptoms
+from gpuvet.run.disruptor import Disruptor
 from gpuvet.run.judge import Judgement
 from gpuvet.run.neighbour import Neighbour
 from gpuvet.run.recovery import Recovery
@@ -61,6 +62,7 @@ class Runner:
         self._recovery = Recovery(self.session)
         self._builds = native.Builds()
         self._neighbour = Neighbour(self.session, folder)
+        self._disruptor = Disruptor(self.session)
 
     @property
     def facts(self) -> Facts:
@@ -159,6 +161,8 @@ class Runner:
         """Why the case will not be run."""
         if self._given_up:
             return Judgement("blocked", self._given_up.partition("\n")[0])
+        if obstacle := self._disruptor.obstacle(case):
+            return obstacle
         for feature in case.needs:
             if why := self.session.lacks(feature):
                 if feature in self.settings.require:
@@ -246,6 +250,7 @@ class Runner:
         process.answers = {
             "quota": functools.partial(expect.quota, self.session.target.expect),
             "neighbour": functools.partial(self._neighbour.answer, case, seed, settings),
+            **self._disruptor.answers(case, process, settings.require),
         }
         server = Followed(filter(None, [self.session.target.printf_log]))
         self.session.kernel_log.faults_declared = case.spec.faults
@@ -315,6 +320,7 @@ class Runner:
         if self._process and tidy:
             self._tidy(self._process)
         self._neighbour.settle(result)
+        self._disruptor.settle(result)
         if self._symptoms:
             self._symptoms.settle(result, session.facts, self.settings.strict)
             self._symptoms = None

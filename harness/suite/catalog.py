@@ -12,7 +12,7 @@ from pathlib import Path
 from gpuvet import config, programs
 from gpuvet.errors import UserError
 from gpuvet.guest_runner.program import load, specs
-from gpuvet.suite import executables, folders, kernels, sequences, sources
+from gpuvet.suite import disruptions, executables, folders, kernels, sequences, sources
 from gpuvet.suite.cases import Case, NativeCase, Program, PythonCase
 
 BUILT_IN = Path(programs.__path__[0]).resolve()
@@ -71,7 +71,7 @@ class Catalog:
         """A .py that the user `named` is imported even if its text shows no program."""
         if path not in self._loaded:
             if path.suffix == ".py" and (named or sources.declares_program(path)):
-                self._loaded[path] = list(_python(path, self._config.path.parent.resolve()))
+                self._loaded[path] = list(_python(path, self._config))
             elif path.suffix == ".cu" and sources.has_main(path):
                 self._loaded[path] = [_native(path)]
             elif path.suffix.lower() == sequences.SUFFIX:
@@ -102,8 +102,8 @@ def program_id(path: Path) -> str:
     return "/".join(re.sub(r"[^\w+-]", "_", name, flags=re.ASCII) for name in (path.parent.name or "root", path.stem))
 
 
-def _python(path: Path, project: Path) -> Iterator[PythonCase]:
-    program = Program(program_id(path), path)
+def _python(path: Path, file: config.Config) -> Iterator[PythonCase]:
+    program, project = Program(program_id(path), path), file.path.parent.resolve()
     if path.is_relative_to(BUILT_IN):
         program.module = ".".join([programs.__name__, *path.relative_to(BUILT_IN).with_suffix("").parts])
     else:
@@ -119,7 +119,10 @@ def _python(path: Path, project: Path) -> Iterator[PythonCase]:
     for name, index, spec in specs(module):
         program.files += _data_files(program, spec.files)
         stem = program.id if name == "run" else f"{program.id}.{name}"
-        for params in spec.cases:
+        cases = spec.cases
+        if program.module.startswith(disruptions.AREA):
+            cases = [{disruptions.PARAMETER: by, **params} for by in disruptions.of_config(file) for params in cases]
+        for params in cases:
             values = "-".join(f"{key}={value}" for key, value in params.items())
             about = _first_paragraph(getattr(module, name))
             yield PythonCase(f"{stem}[{values}]" if values else stem, program, (name, index), spec, params, about)

@@ -28,8 +28,8 @@ class Selection:
 def select(catalog: Catalog, args: Sequence[str], level: str) -> Selection:
     """Each argument is a path, the id of an area, program or case, or PATH::ID."""
     if not args:
-        everything = catalog.everything()
-        cases = _up_to(level, _unasked(everything, BUILT_IN))
+        everything = _unasked(catalog.everything(), BUILT_IN)
+        cases = _up_to(level, everything)
         return Selection(cases, len(everything) - len(cases), catalog.not_run(args))
     finder = _Finder(catalog, [arg for arg in args if os.path.lexists(arg)])
     asked = finder.resolve(args)

@@ -2,6 +2,7 @@
 
 import itertools
 import queue
+import secrets
 import shlex
 import threading
 import time
@@ -31,6 +32,17 @@ for name, source in {sources!r}:
     exec(compile(source, name + ".py", "exec"), vars(module))
 module.Supervisor({workdir!r}, {patience!r}).run()
 """
+# Hands its streams to a supervisor that is on hold, and stays, since sshd would close them at its exit.
+_CALL = """
+import os, socket, struct
+line = socket.socket(socket.AF_UNIX)
+if line.connect_ex("\\0" + {name!r}):
+    sys.exit({gone!r})
+if struct.unpack("iII", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1] != os.geteuid():
+    sys.exit({gone!r})
+socket.send_fds(line, [b"."], [0, 1, 2])
+line.recv(1)
+"""
 _TICK = 0.25
 _MAX_LOGIN_OUTPUT = 1 << 20
 
@@ -48,9 +60,20 @@ def command(program: str, *args: str) -> list[str]:
     return [program, *args]
 
 
+def _boot(workdir: str, patience: float) -> str:
+    folder = Path(supervisor.__file__).parent
+    sources = [(name, (folder / f"{name}.py").read_text()) for name in supervisor.MODULES]
+    return _BOOT.format(sources=sources, workdir=workdir, patience=patience)
+
+
 class Link:
-    def __init__(self, transport: Transport, python: str, workdir: str, start_seconds: float, silence: float) -> None:
-        """The link counts as lost after `silence` seconds without a beat."""
+    def __init__(
+        self, transport: Transport, python: str, workdir: str, start_seconds: float, silence: float, hold: str = ""
+    ) -> None:
+        """The link counts as lost after `silence` seconds without a beat. With `hold`, it joins that supervisor."""
+        self._way = transport, python, workdir
+        self._silence = silence
+        self._hold = hold  # its name, while the supervisor sends nothing and expects nothing
         self._pipe = transport.open(command(python, "-c", _LOADER))
         self._events: queue.Queue[Packet | None] = queue.Queue(64)  # bounded: a flood is held on the target
         self._replies: queue.SimpleQueue[wire.Message | None] = queue.SimpleQueue()
@@ -64,11 +87,9 @@ class Link:
         threading.Thread(target=self._listen, daemon=True).start()
         threading.Thread(target=self._watch_for_silence, args=(start_seconds, silence), daemon=True).start()
 
-        folder = Path(supervisor.__file__).parent
-        sources = [(name, (folder / f"{name}.py").read_text()) for name in supervisor.MODULES]
+        boot = _CALL.format(name=hold, gone=wire.GONE) if hold else _boot(workdir, patience=max(30, 3 * silence))
         try:
             with suppress(OSError):
-                boot = _BOOT.format(sources=sources, workdir=workdir, patience=max(30, 3 * silence))
                 self._pipe.write(ascii(boot).encode() + b"\n")
             self._greeted.wait()
         except BaseException:
@@ -113,6 +134,24 @@ class Link:
             self.check()
         return packet
 
+    def hold(self, seconds: float) -> None:
+        """The event "held" is the supervisor's last. For so long it then outlives silence, and this connection."""
+        self._hold = f"gpuvet-{secrets.token_hex(16)}"
+        self.send("hold", name=self._hold, seconds=seconds)
+
+    def redial(self, seconds: float) -> "Link":
+        """Another link to the supervisor that this one has put on hold."""
+        return Link(*self._way, seconds, self._silence, self._hold)
+
+    def resume(self) -> None:
+        self._hold, self._silent_seconds = "", 0
+        self.send("resume")
+
+    def give_up(self, why: str) -> Lost:
+        self.close()
+        self.why_lost = why
+        return Lost(why)
+
     def waiting(self) -> int:
         return self._events.qsize()
 
@@ -130,9 +169,17 @@ class Link:
             timer.daemon = True
             timer.start()
             self._closed.set()
+            if self._hold:
+                with suppress(Lost):
+                    self.resume()
             self._pipe.end_input()
             self._pipe.close(patience=3)
             timer.cancel()
+
+    def drop(self) -> None:
+        """Ends the connection alone: a supervisor that is on hold, or has another, goes on."""
+        self._closed.set()
+        self._pipe.close()
 
     def _lose(self, why: str) -> None:
         self.why_lost = self.why_lost or why
@@ -141,8 +188,7 @@ class Link:
         with suppress(queue.Full):
             self._events.put_nowait(None)
         if not self._closed.is_set():
-            self._closed.set()
-            self._pipe.close()
+            self.drop()
 
     def _listen(self) -> None:
         why = "the link closed"
@@ -178,11 +224,12 @@ class Link:
     def _watch_for_silence(self, start_seconds: float, silence: float) -> None:
         # Counted in ticks, not by the clock, so that a host that was suspended does not blame the target.
         while not self._closed.wait(_TICK):
-            self._silent_seconds += _TICK
+            self._silent_seconds += 0 if self._hold and self._greeted.is_set() else _TICK
             if self._silent_seconds > (limit := silence if self._greeted.is_set() else start_seconds):
                 self._lose(f"the target was silent for {limit:g} s")
 
     def _ping(self) -> None:
         with suppress(Lost):
             while not self._closed.wait(1):
-                self.send("ping")
+                if not self._hold:
+                    self.send("ping")

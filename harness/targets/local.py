@@ -5,6 +5,7 @@ import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 from gpuvet.errors import Broken
@@ -70,3 +71,6 @@ class ProcessTransport(Transport):
 
     def open(self, argv: list[str]) -> Pipe:
         return ProcessPipe([*self._prefix, *argv])
+
+    def shell(self, scratch: Path) -> list[str]:
+        return [*self._prefix, "sh", "-c"]

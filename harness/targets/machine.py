@@ -7,11 +7,13 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import platformdirs
 
 from gpuvet import config, progress
 from gpuvet.errors import Broken, Lost
+from gpuvet.guest_runner.supervisor.wire import GONE
 from gpuvet.targets import interpreter, provision
 from gpuvet.targets.deadlines import Deadlines
 from gpuvet.targets.link import Link, NoPython
@@ -21,6 +23,7 @@ from gpuvet.targets.trees import Tree, runner_tree
 
 _CHUNK = 1 << 18
 _POLL = 0.1
+_KNOCK_SECONDS = 2  # for the old connection to answer after a hold, before a new one is tried
 
 
 def _connect(target: config.Target, transport: Transport, deadlines: Deadlines) -> Link:
@@ -49,8 +52,10 @@ class Machine:
         self._processes: dict[int, Process] = {}
         self._numbers = itertools.count(1)
         self._shipped: set[str] = set()
-        self._serving = False
-        self.link = _connect(target, transport, deadlines)
+        self._serving = self._held = False
+        self._transport = transport
+        self._clock_behind = 0.0  # the target's, against the host's, when it was put on hold
+        self.link = self._first_link = _connect(target, transport, deadlines)
         try:
             self.about = self.link.ask("hello", deadlines.setup, kernel_log=target.kernel_log)
             paths = [self.ship(runner_tree())]
@@ -133,8 +138,51 @@ class Machine:
         for _ in range(self.link.waiting()):
             self._hear(0)
 
+    def hold(self, seconds: float) -> None:
+        """Until resume(), the target may freeze, move or be rewound. Left for longer, it ends its processes."""
+        self.link.hold(seconds)
+        if not self.wait(lambda: self._held, self.deadlines.silence):
+            raise self.link.give_up(f"the target was silent for {self.deadlines.silence:g} s")
+        self._clock_behind = self._read_clock()
+
+    def resume(self, seconds: float) -> float:
+        """Finds the same processes again, or raises Lost. Gives the seconds that the target's clock has missed."""
+        deadline = time.monotonic() + seconds
+        while problem := self._find_again(deadline):
+            gone = GONE in problem and self.link.why_lost
+            if gone or self._transport.cause_of_death() or time.monotonic() > deadline:
+                raise self.link.give_up(GONE if gone else f"the target was not back in {seconds:g} s: {problem}")
+            time.sleep(5 * _POLL)
+        missed = self._read_clock() - self._clock_behind
+        self._held = False
+        self.link.resume()
+        return max(0, missed)
+
     def close(self) -> None:
         self.link.close()
+        if self.link is not self._first_link:
+            self._first_link.drop()
+
+    def _read_clock(self) -> float:
+        try:
+            there = self.link.ask("time", self.deadlines.silence)
+        except Broken as error:
+            raise self.link.give_up(str(error)) from None
+        return time.monotonic() - there
+
+    def _find_again(self, deadline: float) -> str:
+        """By the old connection, or else by a new one. Gives what is wrong, if neither works."""
+        with suppress(Broken, Lost):
+            self.link.ask("time", _KNOCK_SECONDS)
+            return ""
+        try:
+            link = self.link.redial(max(self.deadlines.silence, deadline - time.monotonic()))
+        except Broken as error:
+            return str(error)
+        if self.link is not self._first_link:  # whose process may be the supervisor itself
+            self.link.drop()
+        self.link = link
+        return ""
 
     def _answer(self, process: Process) -> float:
         """Gives the seconds that it took, which are not the process's."""
@@ -143,6 +191,7 @@ class Machine:
             topic, details = process.asked.pop(0)
             answer = process.answers[topic](**details)
             self.link.send("write", json.dumps(answer).encode() + b"\n", child=process.number)
+            process.restart_call_clock()
         return time.monotonic() - start
 
     def _serve(self, paths: list[str]) -> None:
@@ -156,6 +205,8 @@ class Machine:
         message, payload = packet
         if message["op"] == "serving":
             self._serving = True
+        elif message["op"] == "held":
+            self._held = True
         elif message["op"] == "kernel":
             for line, foreign in message["lines"]:
                 self._on_kernel_line(line, foreign)

@@ -92,6 +92,9 @@ class Process:
     def seconds_in_call(self) -> float:
         return time.monotonic() - self._since if self._flying() else 0
 
+    def restart_call_clock(self) -> None:
+        self._since = time.monotonic()
+
     def calls(self) -> list[str]:
         words = {ring.IN_FLIGHT: "IN FLIGHT", ring.RAISED: "no status", 0: "ok"}
         parts = ((status, *text.partition("\t")) for _, status, text in self._calls)

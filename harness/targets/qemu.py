@@ -5,16 +5,18 @@ import re
 import shutil
 import socket
 import time
+import weakref
 from contextlib import suppress
 from pathlib import Path
 
 from gpuvet import config, progress
 from gpuvet.errors import Broken
+from gpuvet.targets import qemu_disruptions
 from gpuvet.targets.kernel_log import last_words
 from gpuvet.targets.openssh import MISSING, Route, quote_word, trust_only
 from gpuvet.targets.qemu_process import QemuProcess, command_line
 from gpuvet.targets.ssh import LOGIN_SECONDS, log_in
-from gpuvet.targets.transport import Pipe, Transport
+from gpuvet.targets.transport import Pipe, Refused, Transport
 
 _KEY_BLOCK = re.compile(r"-----BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS-----", re.DOTALL)
 _KEY = re.compile(r"(?:ssh-|ecdsa-)[\w-]+ AAAA[\w+/=]+")
@@ -35,7 +37,8 @@ class QemuTransport(Transport):
         self._starts: dict[Path, int] = {}  # where this boot's part of each log begins
         self._qemu: QemuProcess | None = None
         self._port = 0
-        self._pipe: Pipe | None = None
+        self._pipes: weakref.WeakSet[Pipe] = weakref.WeakSet()
+        self._route: Route | None = None
 
     def open(self, argv: list[str]) -> Pipe:
         if self._qemu is None:
@@ -43,8 +46,17 @@ class QemuTransport(Transport):
         assert self._qemu
         if self._qemu.death:
             raise Broken(self._qemu.death)
-        self._pipe = self._log_in(argv)
-        return self._pipe
+        self._pipes.add(pipe := self._log_in(argv))
+        return pipe
+
+    def shell(self, scratch: Path) -> list[str]:
+        assert self._route
+        return self._route.command(scratch, {"Port": str(self._port)})
+
+    def disrupt(self, name: str, seconds: float) -> None:
+        assert self._qemu
+        ways = {"pause": qemu_disruptions.pause, "snapshot": qemu_disruptions.snapshot, "migrate": self._migrate}
+        ways[name](self._qemu, seconds)
 
     def cause_of_death(self) -> str:
         return self._qemu.examine(_MONITOR_SECONDS * self._scale) if self._qemu else ""
@@ -60,7 +72,7 @@ class QemuTransport(Transport):
             log.touch()
             self._starts[log] = log.stat().st_size
         progress.say(f"booting {self._target.image.name}")
-        self._qemu = QemuProcess(argv, self._target.cwd, self._log, self._close_pipe)
+        self._qemu = QemuProcess(argv, self._target.cwd, self._log, self._close_pipes)
         try:
             self._await_login(self._qemu)
         except BaseException:
@@ -69,15 +81,32 @@ class QemuTransport(Transport):
         self._qemu.booted = True
 
     def close(self) -> None:
-        qemu, self._qemu, self._pipe = self._qemu, None, None
+        qemu, self._qemu = self._qemu, None
         if qemu:
             qemu.stop()
 
-    def _close_pipe(self) -> None:
+    def _migrate(self, source: QemuProcess, seconds: float) -> None:
+        """To a second QEMU on this host, which then stands for the guest."""
+        qemu_disruptions.refuse_if_blocked(source, seconds)
+        argv = [*command_line(self._target, self._console), "-S", "-incoming", "defer"]
+        said = self._log.stat().st_size
+        spare = twin = QemuProcess(argv, self._target.cwd, self._log, self._close_pipes)
+        try:
+            if not (port := twin.ssh_port(seconds)):
+                words = self._log.read_bytes()[said:].decode(errors="replace").strip().rpartition("\n")[2]
+                kind = Refused if twin.death.startswith("QEMU exited") else Broken
+                raise kind(f"a second QEMU does not start beside the first: {words or twin.death or 'no answer'}")
+            qemu_disruptions.migrate(source, twin, seconds)
+            self._qemu, self._port, twin.booted, spare = twin, port, True, source
+        finally:
+            spare.stop()
+
+    def _close_pipes(self, dead: QemuProcess) -> None:
         """A panicked guest leaves its connection open, so the link would find out only by its silence."""
-        if pipe := self._pipe:
+        if dead is self._qemu and (pipes := list(self._pipes)):
             time.sleep(_SETTLE_SECONDS)  # for the last news and the last console lines
-            pipe.close()
+            for pipe in pipes:
+                pipe.close()
 
     def _await_login(self, qemu: QemuProcess) -> None:
         seconds, start = self._target.boot_timeout * self._scale, time.monotonic()
@@ -116,6 +145,7 @@ class QemuTransport(Transport):
         else:
             route.identities = [own / f"id_{kind}" for kind in ("ed25519", "ecdsa", "rsa", "ed25519_sk", "ecdsa_sk")]
             route.retry = {"IdentitiesOnly": "no"}
+        self._route = route
         return log_in(route, argv, LOGIN_SECONDS * self._scale)
 
     def _console_keys(self, name: str) -> Path:

@@ -1,5 +1,6 @@
 """One QEMU process: its command line, its QMP monitor, and its end."""
 
+import itertools
 import json
 import os
 import queue
@@ -10,9 +11,11 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from gpuvet import config
 from gpuvet.errors import Broken
@@ -25,6 +28,7 @@ _DEATHS = {
     "GUEST_CRASHLOADED": "the guest's kernel panicked",
     "RESET": "the guest was reset",
 }
+DISK = "gpuvet-disk"
 _QUIT_SECONDS = 3
 _KILL_SECONDS = 30  # giving back the pinned memory of a guest with a passed-through device is slow
 
@@ -47,9 +51,9 @@ def command_line(target: config.Qemu, console: Path) -> list[str]:
     argv = [binary, "-nodefaults", "-display", "none", "-m", "2G", "-smp", "2", "-cpu", "max"]
     if not any(re.search(r"^--?(accel|enable-kvm)$|(^|,)accel=", word) for word in extra):
         argv += ["-accel", "kvm", "-accel", "tcg"]
-    disk = f"if=none,id=gpuvet-disk,snapshot=on,file={_escape(target.image)}"
+    disk = f"if=none,id={DISK},snapshot=on,file={_escape(target.image)}"
     argv += ["-drive", disk + (f",format={_escape(target.format)}" if target.format else "")]
-    argv += ["-device", "virtio-blk-pci,drive=gpuvet-disk"]
+    argv += ["-device", f"virtio-blk-pci,drive={DISK}"]
     # Port 0 lets the kernel choose, so that two runs never race for one.
     network = f"user,id=gpuvet-net,restrict={'off' if target.network else 'on'},hostfwd=tcp:127.0.0.1:0-:22"
     argv += ["-netdev", network, "-device", "virtio-net-pci,netdev=gpuvet-net,romfile="]
@@ -68,12 +72,13 @@ def _escape(value: Path | str) -> str:
 
 
 class QemuProcess:
-    def __init__(self, argv: list[str], cwd: Path, log: Path, on_death: Callable[[], None]) -> None:
+    def __init__(self, argv: list[str], cwd: Path, log: Path, on_death: Callable[["QemuProcess"], None]) -> None:
         self.death = ""
         self.dead = threading.Event()
         self.booted = False  # before then a reset is no death: firmware and first boots do it
         self._on_death = on_death
-        self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._tickets = itertools.count()
         self._monitor, far = socket.socketpair()
         with far, log.open("ab") as output:
             self._process = subprocess.Popen(
@@ -103,6 +108,25 @@ class QemuProcess:
                 self._die(f"QEMU has stopped the guest ({status.strip()})")
         return self.death
 
+    def call(self, command: str, seconds: float, arguments: dict[str, Any] | None = None) -> Any:
+        """What a QMP command returns. Raises Broken with QEMU's error, or if it has ended or is late."""
+        ticket, deadline = next(self._tickets), time.monotonic() + seconds
+        self._send(command, arguments, ticket)
+        try:
+            while answer := self._answers.get(timeout=max(0, deadline - time.monotonic())):
+                if answer["id"] == ticket and "error" in answer:
+                    raise Broken(f"QEMU answers {command} with: {answer['error']['desc']}")
+                if answer["id"] == ticket:
+                    return answer["return"]
+        except queue.Empty:
+            raise Broken(f"QEMU did not answer {command} in time") from None
+        self._answers.put(None)  # for the next caller
+        raise Broken(self.death)
+
+    def human(self, line: str, seconds: float) -> str:
+        """What a command of the human monitor prints."""
+        return self.call("human-monitor-command", seconds, {"command-line": line})
+
     def stop(self) -> None:
         """Asks first, so that QEMU's devices can let go of the host's."""
         assert self._process.stdin
@@ -120,22 +144,21 @@ class QemuProcess:
             self._monitor.close()
 
     def _ask(self, command: str, seconds: float) -> str | None:
-        self._send("human-monitor-command", {"command-line": command})
-        try:
-            return self._answers.get(timeout=seconds)
-        except queue.Empty:
-            return None
+        with suppress(Broken):
+            return self.human(command, seconds)
+        return None
 
-    def _send(self, command: str, arguments: dict[str, str] | None = None) -> None:
+    def _send(self, command: str, arguments: dict[str, Any] | None = None, ticket: int = -1) -> None:
+        request = {"execute": command, "arguments": arguments or {}, "id": ticket}
         with suppress(OSError):
-            self._monitor.sendall(json.dumps({"execute": command, "arguments": arguments or {}}).encode() + b"\n")
+            self._monitor.sendall(json.dumps(request).encode() + b"\n")
 
     def _listen(self) -> None:
         with suppress(OSError, ValueError), self._monitor.makefile("rb") as lines:
             for message in map(json.loads, lines):
                 event = message.get("event")
-                if isinstance(message.get("return"), str):
-                    self._answers.put(message["return"])
+                if "id" in message:
+                    self._answers.put(message)
                 elif event == "SHUTDOWN":
                     self._die("the guest powered off" if message["data"]["guest"] else "QEMU was told to quit")
                 elif event in _DEATHS and (self.booted or event != "RESET"):
@@ -143,10 +166,10 @@ class QemuProcess:
         status = self._process.wait()
         names = {-known: known.name for known in signal.Signals}
         self._die(f"QEMU was killed by {names[status]}" if status in names else f"QEMU exited with status {status}")
-        self._answers.put("")
+        self._answers.put(None)
 
     def _die(self, cause: str) -> None:
         if not self.death:
             self.death = cause
             self.dead.set()
-            self._on_death()
+            self._on_death(self)

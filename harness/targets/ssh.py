@@ -31,9 +31,15 @@ class SshTransport(Transport):
     def __init__(self, target: config.Ssh, scale: float) -> None:
         self._target = target
         self._seconds = LOGIN_SECONDS * scale
+        self._route: Route | None = None
 
     def open(self, argv: list[str]) -> Pipe:
-        return log_in(openssh.route(self._target), argv, self._seconds)
+        self._route = openssh.route(self._target)
+        return log_in(self._route, argv, self._seconds)
+
+    def shell(self, scratch: Path) -> list[str]:
+        assert self._route
+        return self._route.command(scratch, {})
 
 
 class _SshPipe(ProcessPipe):
@@ -58,7 +64,9 @@ def log_in(route: Route, argv: list[str], seconds: float) -> Pipe:
         except _NoLogin as failure:
             if not (route.retry and _REFUSED.search(failure.log)):
                 raise
-        return _attempt(route, route.retry, argv, seconds)
+        pipe = _attempt(route, route.retry, argv, seconds)
+        route.options |= route.retry  # for whoever takes this route next
+        return pipe
     except _NoLogin as failure:
         if _UNTRUSTED in failure.log:
             raise Broken(_untrusted(route, failure, seconds)) from None
@@ -70,7 +78,7 @@ def log_in(route: Route, argv: list[str], seconds: float) -> Pipe:
 def _attempt(route: Route, options: Options, argv: list[str], seconds: float) -> Pipe:
     # The link notices a dead guest long before this does. It ends an ssh that has outlived gpuvet.
     keepalive = {"ServerAliveInterval": str(math.ceil(seconds)), "ServerAliveCountMax": "3"}
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         scratch = Path(folder)
         pipe = _SshPipe(
             [*route.command(scratch, keepalive | options), shlex.join(["sh", "-c", _ANNOUNCE, "sh", *argv])]
@@ -103,7 +111,7 @@ def _attempt(route: Route, options: Options, argv: list[str], seconds: float) ->
         raise _NoLogin(log, "\n".join(filter(None, said)))
 
 
-def _scratch() -> "tempfile.TemporaryDirectory[str]":
+def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
     """ssh puts its config file's path, unquoted, in the shell command that reaches a jump host."""
     plain = re.fullmatch(r"[\w/.-]+", tempfile.gettempdir())
     return tempfile.TemporaryDirectory(prefix="gpuvet-ssh-", dir=None if plain else "/tmp")
@@ -150,7 +158,7 @@ def _is_revoked(known_hosts: Path, line_number: int) -> bool:
 
 def _offered_key(route: Route, seconds: float) -> list[str]:
     """The host's line for known_hosts, split. ssh logs only its fingerprint, so this connects again, with no key."""
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         file = Path(folder, "known_hosts")
         file.touch()
         options = {"StrictHostKeyChecking": "accept-new", "HashKnownHosts": "no", "PreferredAuthentications": "none"}

@@ -23,6 +23,10 @@ class Pipe(Protocol):
         """What the command wrote to standard error."""
 
 
+class Refused(Exception):
+    """The machine cannot undergo a disruption, and is as it was."""
+
+
 class Transport(ABC):
     logs: Sequence[Path] = ()  # files on the host, treated like the target's `follow`
     can_restart = False
@@ -30,6 +34,14 @@ class Transport(ABC):
     @abstractmethod
     def open(self, argv: list[str]) -> Pipe:
         """Runs a command on the target, within a deadline. Raises Broken with the cause and its remedy."""
+
+    @abstractmethod
+    def shell(self, scratch: Path) -> list[str]:
+        """A command line on the host that runs one more argument in the target's shell. It may need `scratch`."""
+
+    def disrupt(self, name: str, seconds: float) -> None:
+        """One that is built in. Raises Refused, or Broken if it fails or takes longer."""
+        raise NotImplementedError
 
     def cause_of_death(self) -> str:
         """What the transport knows about a lost link, if anything."""
