@@ -19,6 +19,7 @@ class Feature(NamedTuple):
     hardware: bool = False  # CUDA has no attribute for it, and the software device lacks it
     alone: bool = False  # it would harm others who use the GPU
     package: str = ""  # that the target's Python must have
+    quota: bool = False  # the target must state its memory
 
 
 class Offer(NamedTuple):
@@ -92,6 +93,7 @@ FEATURES = {
     "second_context": Feature(unless=("COMPUTE_MODE", "the GPU's compute mode allows one context at a time")),
     "device_faults": Feature(unless=("MPS_ENABLED", "under MPS a device fault ends every client's work"), alone=True),
     "all_memory": Feature(alone=True),
+    "quota": Feature(quota=True),
     "pytorch": Feature(hardware=True, package=PYTORCH),
     "nvcc": Feature(hardware=True),  # the host checks for the compiler itself
 }
@@ -106,6 +108,8 @@ def lacking(name: str, offer: Offer) -> str | None:
         return "the software device lacks it"
     if feature.alone and offer.shared:
         return "the target says shared = true, and this would harm the GPU's other users"
+    if feature.quota and not offer.quota:
+        return "the target states no expect.memory"
     if feature.package and feature.package not in offer.packages:
         return f"the target's Python has no {feature.package}"
     if capability < feature.capability:

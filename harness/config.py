@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 from gpuvet import hosts
 from gpuvet.errors import UserError
 from gpuvet.files import read_text
+from gpuvet.stated import Expect
 
 Seconds = Annotated[float, Meta(gt=0, le=1e6)]
 Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
@@ -50,16 +51,6 @@ class Collector(Table):
 class Disruption(Table):
     command: Word | None = None  # on the host. One that is built in has none
     timeout: Seconds = 300
-
-
-class Expect(Table):
-    """What a target must be. Sizes are text, such as "8GiB"."""
-
-    gpu: Word | None = None
-    memory: Word | None = None
-    margin: Word | None = None  # of that memory, what the device may keep back
-    multiprocessors: Annotated[int, Meta(ge=1)] | None = None
-    driver: Word | None = None
 
 
 class Target(Table, kw_only=True):
@@ -265,9 +256,21 @@ def load(path: Path | None) -> Config:
             config.targets[name] = _target(own, path, f"{where} for {name}")
     if "local" in config.targets and config.targets["local"].device == "software":
         raise UserError(f'{path}: [targets.local] cannot have device = "software"; give that target another name')
+    for name in config.targets:
+        _check_neighbour(config, name)
     for name, table in top.executables.items():
         config.executables[name] = _convert(table, Executable, path, f"[executables.{name}]")
     return config
+
+
+def _check_neighbour(config: Config, name: str) -> None:
+    try:
+        if (neighbour := config.targets[name].neighbour) == name:
+            raise UserError("it is the target itself. For a second process on the target, leave `neighbour` out")
+        if neighbour and config.target(neighbour).device == "all":
+            raise UserError(f'it has device = "all"; name one device, such as {neighbour}:0')
+    except UserError as error:
+        raise UserError(f"{config.path}: the neighbour of {name}: {error}") from None
 
 
 def _target(table: dict[str, Any], path: Path, where: str) -> Target:

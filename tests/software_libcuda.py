@@ -53,11 +53,12 @@ int cuGetProcAddress(const char *name, void **function, int version, long flags)
 """
 
 
-def build(folder):
+def build(folder, more=()):
+    """`more` names functions that a patch adds."""
     folder.mkdir(parents=True, exist_ok=True)
     parameters, words = (", ".join(f"{kind}a{n}" for n in range(WORDS)) for kind in ("long ", ""))
     stubs, rows = [], []
-    for abi in filter(None, map(table.declared, dir(SoftwareDriver))):
+    for abi in filter(None, map(table.declared, sorted({*dir(SoftwareDriver), *more}))):
         for per_thread, (symbol, since) in enumerate(filter(None, [(abi.symbol, abi.since), abi.per_thread])):
             stubs.append(f'int {symbol}({parameters}) {{ return call("{symbol}", (long[]){{{words}}}); }}')
             rows.append(f'{{"{abi.function}", {since}, {per_thread}, {symbol}}}')

@@ -11,6 +11,7 @@ from gpuvet.errors import UserError
 from gpuvet.result import Result
 from gpuvet.run.runner import Runner
 from gpuvet.run.settings import Settings
+from gpuvet.stated import Expect
 
 # For each target with device = "all": how many it has, or the probe that failed to say.
 Counts = dict[str, int | Result]
@@ -36,7 +37,7 @@ def resolve_targets(
 
 
 def _count(name: str, target: config.Target, settings: Settings) -> int | Result:
-    first = msgspec.structs.replace(target, device=0)
+    first = msgspec.structs.replace(target, device=0, expect=Expect())  # each device is held to that later
     with tempfile.TemporaryDirectory() as folder, closing(Runner(name, first, settings, Path(folder))) as runner:
         probe = runner.probe()
         return probe if probe.failed else max(1, min(runner.facts.devices, 256))

@@ -1,12 +1,12 @@
 """The options that decide how a case runs."""
 
-import re
 import secrets
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuvet import stated
 from gpuvet.errors import UserError
 from gpuvet.guest_runner.program import LEVELS
 from gpuvet.suite.cases import Case
@@ -69,8 +69,6 @@ def level(value: str) -> str:
 
 
 def parse_size(text: str) -> int:
-    found = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])i?)?b?\s*", text, re.IGNORECASE)
-    size = int(float(found[1]) * 1024 ** " kmgt".index((found[2] or " ").lower())) if found else 0
-    if not size:
+    if not (size := stated.size(text)):
         raise UserError(f"--memory={text} is not a size, such as 512M or 4GiB")
     return size

@@ -17,6 +17,7 @@ from gpuvet.reports import text
 from gpuvet.result import DRIVER_FAULTS, Result
 from gpuvet.run.runner import Runner
 from gpuvet.run.settings import Settings
+from gpuvet.stated import Expect
 from gpuvet.suite.cases import Case, NativeCase, PythonCase
 from gpuvet.targets.deadlines import Deadlines
 from gpuvet.toolchain.nvrtc import nvrtc
@@ -67,6 +68,7 @@ class Trials:
     def __init__(self, name: str, target: config.Target, seed: int, jobs: int, folder: Path) -> None:
         if jobs > 1:  # an Xid need not name its process, so one job's would pass for an alarm or a catch in another
             target = msgspec.structs.replace(target, kernel_log=False)
+        target = msgspec.structs.replace(target, expect=Expect())  # or the quota's cases would starve the other jobs
         self._name, self._target, self._seed, self._folder = name, target, seed, folder
         self._pool = ThreadPoolExecutor(jobs)
         self._runners: dict[int, Runner] = {}  # by thread

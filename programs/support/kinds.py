@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Gpu, Wrong, poisoned
+from gpuvet import CallFailed, Gpu, Wrong, poisoned
 from gpuvet.guest_runner.buffers import host_array
 from gpuvet.oracles.copies.plans import round_up
 from gpuvet.oracles.data import Array
+from gpuvet.oracles.memory.allocations import OUT_OF_MEMORY
 from gpuvet.oracles.mismatch import DEVICE_POISON
 from gpuvet.programs.support import pages
 from gpuvet.programs.support.relations import as_int
@@ -42,16 +43,22 @@ class Block:
     """Bytes of one kind, until free() or the end of the case. It has no guards: leave margins within it.
 
     Given `at`, it only stands for memory, or an array's handle, that something else owns.
+    One that is not `budgeted` is asked for whatever the run's memory rules allow.
     """
 
-    def __init__(self, gpu: Gpu, kind: str, nbytes: int, at: int | None = None) -> None:
+    def __init__(self, gpu: Gpu, kind: str, nbytes: int, at: int | None = None, budgeted: bool = True) -> None:
         self.gpu, self.kind, self.nbytes = gpu, kind, nbytes
         self.on_host = kind in HOST_KINDS
         self._undo = ExitStack()
         if at is None:
-            if not self.on_host:
+            if budgeted and not self.on_host:
                 gpu.require_memory(nbytes)
-            at = int(self._obtain())
+            try:
+                at = int(self._obtain())
+            except CallFailed as error:
+                if error.status == OUT_OF_MEMORY:  # the caller may go on, so the steps before it are undone
+                    self.free()
+                raise
             gpu.defer(self.free)
         if not at:
             raise Wrong(f"allocating {nbytes} bytes of {kind} memory returned success and a null pointer")
