@@ -148,8 +148,8 @@ def new_run(folder: Path, seed: int, options: dict[str, Any]) -> Run:
     return Run(Begin(FORMAT, metadata.version("gpuvet"), now, seed, options), folder)
 
 
-def read(path: Path) -> Run:
-    """From a run's folder or its journal."""
+def read(path: Path, only: str | None = None) -> Run:
+    """From a run's folder or its journal. With `only`, just the probes, and the results whose ids start so."""
     file = path / NAME if path.is_dir() else path
     run = None
     try:
@@ -160,8 +160,8 @@ def read(path: Path) -> Run:
                 try:
                     if run is None:
                         run = Run(_first(line.removeprefix(b"\xef\xbb\xbf"), path), file.parent)
-                    else:
-                        run.add(decode(line))
+                    elif _wanted(event := decode(line), only):
+                        run.add(event)
                 except (msgspec.MsgspecError, UnicodeDecodeError) as error:
                     if line.endswith(b"\n"):  # else the last line is torn, and nothing else is lost
                         raise UserError(f"{file}: line {number} is damaged: {error}") from None
@@ -170,6 +170,12 @@ def read(path: Path) -> Run:
     if run is None:
         raise UserError(f"{path} is not a gpuvet run: {file} is empty")
     return run
+
+
+def _wanted(event: Event, only: str | None) -> bool:
+    if only is None or isinstance(event, Probed):
+        return True
+    return isinstance(event, Finished) and event.result.key.case.startswith(only)
 
 
 class _Version(Struct):

@@ -22,7 +22,7 @@ app = typer.Typer(
 
 Paths = Annotated[list[str] | None, typer.Argument(help="Files, folders, program ids or case ids. Default: all.")]
 Targets = Annotated[
-    list[str] | None, typer.Option("--target", help="local, software, ssh://[user@]host[:port], or configured.")
+    list[str] | None, typer.Option("--target", help="local, software, ssh://[user@]host[:port], a name, or 'vm*'.")
 ]
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="Default: gpuvet.toml in the working folder.")]
 Level = Annotated[str, typer.Option(help="smoke, standard or full.")]
@@ -47,11 +47,14 @@ def _select(catalog: "Catalog", paths: list[str] | None, level: str) -> "list[Ca
     return selection.cases
 
 
-def _one(targets: list[str] | None, command: str) -> str:
+def _one(targets: list[str] | None, command: str, config_file: Path | None) -> str:
     """typer would keep the last of several, and the others would seem to have passed."""
+    from gpuvet import config
+    from gpuvet.run import fleet
+
     if not targets or not targets[0]:
         raise UserError(f"{command} needs --target NAME; `--target software` needs no GPU")
-    if len(targets) > 1:
+    if len(targets := fleet.names(config.load(config_file), targets)) > 1:
         raise UserError(f"{command} takes one --target, not {len(targets)}: run it for each")
     return targets[0]
 
@@ -213,7 +216,7 @@ def selftest(
     choice = choose(names or [])
     if only_list:
         return say("\n".join(listing(choice, bool(names))))
-    target = _one(targets, "selftest")
+    target = _one(targets, "selftest", config_file)
     file, seed = config.load(config_file), settings.fresh_seed() if seed is None else seed
     where, cases = file.target(target), catalog.Catalog(file).select([str(catalog.BUILT_IN)], "standard")
     with TemporaryDirectory() as folder, closing(Selftest(target, where, seed, jobs, Path(folder), say)) as test:
@@ -247,7 +250,7 @@ def fuzz(
     from gpuvet.run.settings import Settings
 
     settings = Settings(inject=inject, timeout_scale=scale, keep_open=keep_open, strict=strict, config=config_file)
-    target = _one(targets, "fuzz")
+    target = _one(targets, "fuzz", config_file)
     if not kernels and (length or jobs):
         raise UserError("--length and --jobs go with --kernels")
     limits = Limits(seconds, failures or (20 if kernels else 1), shrink_seconds)
@@ -286,7 +289,7 @@ def trace(
     from gpuvet.commands.trace import Options, run
 
     options = Options(out, against, runs, no_waits, lockstep, inject, timeout, scale)
-    raise typer.Exit(run(_one(targets, "trace"), config.load(config_file), command, options, say))
+    raise typer.Exit(run(_one(targets, "trace", config_file), config.load(config_file), command, options, say))
 
 
 @app.command()
@@ -294,9 +297,10 @@ def doctor(targets: Targets = None, config_file: ConfigFile = None, scale: Scale
     """Say what is missing on the host and on each target. Default: local."""
     from gpuvet import config
     from gpuvet.commands.doctor import examine
+    from gpuvet.run import fleet
 
-    healthy = True
-    for state, line in examine(config.load(config_file), targets or ["local"], scale):
+    healthy, file = True, config.load(config_file)
+    for state, line in examine(file, fleet.names(file, targets or ["local"]), scale):
         healthy &= state != "FAIL"
         say(f"{state:5}{line}".replace("\n", "\n     "))
     raise typer.Exit(0 if healthy else 1)

@@ -57,9 +57,9 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     if not _active(config):
         return None
-    from gpuvet.plugin.request import Request
+    from gpuvet.plugin.request import Request, most_workers
 
-    return len(Request(config).targets)
+    return min(len(Request(config).targets), most_workers())
 
 
 @usage_errors()
@@ -73,11 +73,14 @@ def pytest_configure(config: pytest.Config) -> None:
     from gpuvet.plugin.recorder import Recorder
     from gpuvet.plugin.request import Request
     from gpuvet.plugin.suite import Suite
+    from gpuvet.plugin.worker import Worker
 
     request = Request(config)
     suite = Suite(request, Planner(request, config))
     config.pluginmanager.register(suite, "gpuvet-suite")
     if request.emit:
         config.pluginmanager.register(Emitter(request), "gpuvet-emitter")
-    elif not (request.is_worker or config.option.collectonly):
+    elif request.is_worker:
+        config.pluginmanager.register(Worker(suite), "gpuvet-worker")
+    elif not config.option.collectonly:
         config.pluginmanager.register(Recorder(config, request, suite), "gpuvet-recorder")

@@ -10,7 +10,7 @@ from gpuvet.errors import UserError
 
 # name: (what its value is called, or None for a switch; help)
 OPTIONS: dict[str, tuple[str | None, str]] = {
-    "target": ("NAME", "local, software, ssh://[user@]host[:port], or a target in gpuvet.toml; may repeat"),
+    "target": ("NAME", "local, software, ssh://[user@]host[:port], a target in gpuvet.toml, or 'vm*'; may repeat"),
     "level": ("LEVEL", "smoke, standard (the default) or full"),
     "seed": ("N", "default: fresh, and printed"),
     "config": ("FILE", "default: gpuvet.toml in the working folder"),

@@ -30,7 +30,11 @@ class Planner:
         earlier = request.earlier if request.earlier and request.earlier.plan else None
         self._earlier = earlier
         self._left = resume.left(earlier, request.options) if earlier else set()
-        self._repeated = self._worth_repeating() if request.repeat > 1 else {}
+        self._cases_left = {key[:2] for key in self._left}
+        self._repeated: dict[str, list[Case]] = {}
+        if not request.is_worker:
+            self._refuse_too_many_targets()
+            self._repeated = {target: self.likely(target) for target in self._targets if request.repeat > 1}
         count = sum(map(len, self._repeated.values()))
         if count * request.repeat > MAX_RESULTS and not earlier:
             raise UserError(
@@ -41,12 +45,12 @@ class Planner:
         newer, lost = stored.absent(request.cases, request.catalog) if stored else ([], [])
         self.newer, self.lost = {case.id for case in newer}, {case.id for case in lost}
 
-    def candidates(self) -> Iterator[tuple[Key, Case]]:
+    def candidates(self) -> Iterator[Key]:
         """The first round has every case, for pytest to deselect from."""
         for target in self._targets:
             for round in range(1, self._request.repeat + 1):
                 for case in self._request.cases if round == 1 else self._repeated[target]:
-                    yield Key(target, case.id, round), case
+                    yield Key(target, case.id, round)
 
     def wants(self, key: Key, case: Case) -> bool:
         return key in self._left if self._earlier else self._request.in_shard(case)
@@ -90,19 +94,26 @@ class Planner:
         plan.notes += printable(request.selection.notes)
         return plan
 
-    def _worth_repeating(self) -> dict[str, list[Case]]:
-        """By target. Items for the later rounds of cases that will be deselected would only take memory."""
+    def likely(self, target: str) -> list[Case]:
+        """The cases that will not be deselected, as far as that can be told without making their items."""
+        if self._earlier:
+            return [case for case in self._request.cases if (target, case.id) in self._cases_left]
         keyword = self._options.keyword.strip()
         expression = _parse_expression(keyword, "Wrong expression passed to '-k'") if keyword else None
-        planned = {key[:2] for key in self._left}
 
-        def stays(target: str, case: Case) -> bool:
-            if self._earlier:
-                return (target, case.id) in planned
-            names = KeywordMatcher({text.name(Key(target, case.id), len(self._targets) > 1)})
-            return self._request.in_shard(case) and (not expression or expression.evaluate(names))
+        def matches(case: Case) -> bool:
+            name = text.name(Key(target, case.id), len(self._targets) > 1)
+            return not expression or expression.evaluate(KeywordMatcher({name}))
 
-        return {target: [case for case in self._request.cases if stays(target, case)] for target in self._targets}
+        return [case for case in self._request.cases if self._request.in_shard(case) and matches(case)]
+
+    def _refuse_too_many_targets(self) -> None:
+        targets, cases = len(self._targets), len(self._request.cases)
+        if targets * cases > MAX_RESULTS and not self._earlier:
+            raise UserError(
+                f"{cases} cases on {targets} targets would make {targets * cases:,} results, and the limit for one run "
+                f"is {MAX_RESULTS:,}: name fewer cases, or {MAX_RESULTS // cases} targets at most"
+            )
 
     def _filters(self) -> Iterator[str]:
         for name, flag in _FILTERS.items():

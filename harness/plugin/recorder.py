@@ -1,6 +1,7 @@
 """The one process that owns the seed, the journal and the reports. Under xdist, that is the controller."""
 
-from collections.abc import Generator, Sequence
+from collections import deque
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from gpuvet import baseline, journal
 from gpuvet.files import write_text
 from gpuvet.oracles.transcript import DEFECT, VALUES, Frame
 from gpuvet.plugin import junit_file
+from gpuvet.plugin.queue import Work, by_target
 from gpuvet.plugin.request import LAST_SEED, Request
-from gpuvet.plugin.suite import Suite, fill_report, key_of
+from gpuvet.plugin.scheduler import OneWorkerADevice
+from gpuvet.plugin.suite import CaseItem, Suite, fill_report, key_of
 from gpuvet.reports import junit, opening, text
 from gpuvet.reports.summary import GREEN, Summary
 from gpuvet.result import DRIVER_FAULTS, Key, Result, printable
@@ -26,12 +29,16 @@ class Recorder:
         run = request.earlier or journal.new_run(request.folder, request.seed, request.options)
         self._journal = journal.Writer(run, resume=bool(request.earlier))
         self._distributed = config.getoption("dist", "no") != "no"
+        # Otherwise each is opened when its turn comes.
+        self._probes_first = len(request.targets) == 1 and not self._distributed
+        self._waiting = deque[Work]()
+        self._nodeids: list[str] = []
         self._budget = junit.Budget(len(request.cases) * request.repeat * len(request.targets))
         # Failures that pytest has no item for, but must report: probes, and those from before a resume.
         self._unreported = [r for r in run.finished.values() if r.red and not suite.planner.runs_again(r.key)]
         self._unreported += [r for r in run.probes.values() if r.outcome in DRIVER_FAULTS]
         self._reported: set[Key] = set()
-        self._planned = self._by_program = False
+        self._by_program = False
         self._session: pytest.Session
 
     @property
@@ -55,39 +62,44 @@ class Recorder:
         report.gpuvet = [msgspec.json.encode(journal.Finished(result)).decode()]  # type: ignore[attr-defined]
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
-    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
-        from gpuvet.plugin.scheduler import OneWorkerADevice
-
-        return OneWorkerADevice(config, log)
+    def pytest_xdist_make_scheduler(self, config: Any) -> OneWorkerADevice:
+        workers = len(config.pluginmanager.get_plugin("dsession").nodemanager.specs)
+        return OneWorkerADevice(workers, self._waiting, self._suite.numbers, self._suite.name)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
-        for target in () if self._distributed else self._request.targets:
-            if probed := self._suite.probe(target):
-                self._record(probed)
+        if self._probes_first:
+            self._probe(*self._request.targets)
+
+    def _probe(self, target: str) -> None:
+        if probed := self._suite.probe(target):
+            self._record(probed)
 
     def pytest_report_header(self) -> list[str]:
         request = self._request
         lines = [line for target, facts in self._run.facts.items() for line in text.describe(target, facts)]
-        if self._distributed:
-            lines = [f"targets: {', '.join(request.targets)} (their facts follow the run)"]
+        if not self._probes_first:
+            lines = [f"targets: {text.some(list(request.targets), 10)} (their facts follow the run)"]
             if all(target.device == "software" for target in request.targets.values()):
                 lines.append(text.SOFTWARE)
         return [*lines, f"seed: {request.seed}, level: {request.settings.level}", *text.labels(self._run)]
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._plan([item.nodeid for item in session.items])
+        self._nodeids = [item.nodeid for item in session.items]
+        keys = [item.key for item in session.items if isinstance(item, CaseItem)]
+        self._journal.write(self._suite.planner.event(keys))
+        planned = by_target(keys)
+        self._waiting.extend(iter([*own, None]) for own in planned.values())
+        for target in () if self._distributed else self._request.targets:
+            if target not in planned and target not in self._run.probes:  # so that the report names it
+                self._probe(target)
+                self._suite.close(target)
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        self._plan(ids)
-
-    def _plan(self, nodeids: Sequence[str]) -> None:
-        if not self._planned:
-            self._planned = True
-            self._journal.write(self._suite.planner.event([self._key(nodeid) for nodeid in nodeids]))
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        ids[:] = self._nodeids  # a worker has none, and xdist counts the run's items by them
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -108,7 +120,7 @@ class Recorder:
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal and self._by_program and not terminal.showlongtestinfo:
             program = key.case.partition("[")[0].partition(".")[0]
-            terminal.write_fspath_result(text.name(key._replace(case=program), len(self._request.targets) > 1), "")
+            terminal.write_fspath_result(self._suite.name(key._replace(case=program)), "")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
@@ -155,7 +167,7 @@ class Recorder:
                 self._report(result)
 
     def _report(self, result: Result) -> None:
-        nodeid = text.name(result.key, len(self._request.targets) > 1)
+        nodeid = self._suite.name(result.key)
         self._session.testscollected += 1
         for when in ("call", "teardown"):
             report = pytest.TestReport(nodeid, (nodeid, None, nodeid), {}, "passed", None, when)
@@ -206,7 +218,7 @@ class Recorder:
         summary, request = self._summary, self._request
         terminalreporter.section("gpuvet")
         lines = list(summary.lines())
-        if self._distributed or terminalreporter.verbosity < 0:
+        if not self._probes_first or terminalreporter.verbosity < 0:
             lines[:0] = [line for target, facts in summary.facts.items() for line in text.describe(target, facts)]
         if request.baseline:
             targets = {*request.targets, *request.config.targets, "local", "software"}

@@ -15,7 +15,9 @@ from gpuvet.errors import UserError
 from gpuvet.guest_runner.features import FEATURES
 from gpuvet.plugin import inputs, resume
 from gpuvet.plugin.options import given_options
-from gpuvet.run.devices import Counts, resolve_targets
+from gpuvet.run import fleet
+from gpuvet.run.devices import Counts
+from gpuvet.run.runner import LADDER
 from gpuvet.run.settings import Settings, choice, fresh_seed, level, parse_size
 from gpuvet.suite.cases import Case
 from gpuvet.suite.catalog import Catalog
@@ -25,6 +27,7 @@ from gpuvet.suite.selection import select
 MAX_SEED = (1 << 63) - 1_000_000
 LAST_SEED = "gpuvet/seed"
 _COUNTS = pytest.StashKey[Counts]()  # -n auto asks for the targets before the run does
+_WORKER_BYTES = 150 << 20
 _PATHS = ("config", "expected", "baseline")
 _NOT_KEPT = ("out", "resume", "emit", "seed", "bisect")
 
@@ -39,11 +42,15 @@ class Request:
         decided = getattr(pytest_config, "workerinput", {}).get("gpuvet", {})
         self.is_worker = bool(decided)
         self.emit = Path(given["emit"]) if "emit" in given else None
-        self.earlier = journal.read(Path(given["resume"])) if "resume" in given else None
+        only = LADDER if self.is_worker else None  # it needs no other result, and there may be many workers
+        self.earlier = journal.read(Path(given["resume"]), only) if "resume" in given else None
+        named = given.get("config") or (self.earlier and self.earlier.begin.options.get("config"))
+        file = Path(named) if named else None
+        self.config = config.load(file)
+        if "target" in given:
+            given["target"] = fleet.names(self.config, given["target"])
         options = resume.options(given, self.earlier) if self.earlier else given
 
-        file = Path(options["config"]) if "config" in options else None
-        self.config = config.load(file)
         self.settings = _settings(options, file)
         self.repeat = _integer(options, "repeat", 1, 100_000) or 1
         self.shard = _shard(options.get("shard"))
@@ -58,7 +65,9 @@ class Request:
         self.counts = pytest_config.stash.setdefault(
             _COUNTS, msgspec.json.decode(decided.get("counts", "{}"), type=Counts)
         )
-        self.targets = resolve_targets(self.config, options.get("target", []), self.settings, self.counts)
+        workers = getattr(pytest_config.option, "numprocesses", None) or 1
+        at_once = workers if isinstance(workers, int) else most_workers()
+        self.targets = fleet.resolve(self.config, options.get("target", []), self.settings, self.counts, at_once)
         self.folder: Path | None = self.earlier.folder if self.earlier else None
         if folder := decided.get("folder") or options.get("out"):
             self.folder = Path(folder).expanduser()
@@ -92,6 +101,11 @@ class Request:
         if seed is None and cache and (pytest_config.option.lf or pytest_config.option.failedfirst):
             seed = cache.get(LAST_SEED, None)
         return fresh_seed() if seed is None else seed
+
+
+def most_workers() -> int:
+    """For `-n auto`: as many as fit in half of the host's memory."""
+    return max(1, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 // _WORKER_BYTES)
 
 
 def _absolute(arg: str) -> str:

@@ -20,8 +20,9 @@ def options(given: dict[str, Any], earlier: journal.Run) -> dict[str, Any]:
     kept = {"level": "standard", **earlier.begin.options}
     for name in _FIXED:
         if name in given and given[name] != kept.get(name):
-            was = kept.get(name, "none")
-            raise UserError(f"a resumed run keeps its {name}: {earlier.folder} has {was}, not {given[name]}")
+            was = kept.get(name) or "none"
+            was, now = (text.some(each, 10) if isinstance(each, list) else each for each in (was, given[name]))
+            raise UserError(f"a resumed run keeps its {name}: {earlier.folder} has {was}, not {now}")
     if "out" in given and Path(given["out"]).resolve() != earlier.folder.resolve():
         raise UserError("a resumed run goes on in its own folder: leave out --out")
     merged = kept | given

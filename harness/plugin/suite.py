@@ -11,6 +11,7 @@ import pytest
 
 from gpuvet import baseline, failures, journal, progress
 from gpuvet.plugin.plan import NEWER, Planner
+from gpuvet.plugin.queue import Numbers
 from gpuvet.plugin.request import Request
 from gpuvet.reports import text
 from gpuvet.result import Key, Result, printable
@@ -31,11 +32,12 @@ class CaseItem(pytest.Item):
     def __init__(self, *, suite: "Suite", case: Case, key: Key, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.suite, self.case, self.key = suite, case, key
-        self.following: CaseItem | None = None
+        self.following: Key | None = None
         self.events: list[journal.Event] = []
 
     def runtest(self) -> None:
-        self.suite.run(self)
+        self.events += filter(None, [self.suite.probe(self.key.target)])
+        self.events.append(journal.Finished(self.suite.run(self.key, self.following)))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         # The space keeps pytest from taking the id for a dotted name, which -v would respell with `::`.
@@ -50,26 +52,34 @@ class Programs(pytest.Collector):
         self.suite = suite
 
     def collect(self) -> Iterator[CaseItem]:
-        many_targets = len(self.suite.request.targets) > 1
-        for key, case in self.suite.planner.candidates():
-            name = text.name(key, many_targets)
-            yield CaseItem.from_parent(self, name=name, nodeid=name, suite=self.suite, case=case, key=key)
+        return map(self.suite.item, () if self.suite.request.is_worker else self.suite.planner.candidates())
 
 
 class Suite:
-    """The plugin that collects and runs. Under xdist each worker has its own."""
+    """The plugin that collects and runs. Under xdist the controller's collects, and each worker's runs."""
 
     def __init__(self, request: Request, planner: Planner) -> None:
         self.request, self.planner = request, planner
+        self._cases = {case.id: case for case in request.cases}
+        self.numbers = Numbers(request.targets, self._cases)
+        self.programs: Programs
         self._runners: dict[str, Runner] = {}
         self._earlier_facts = dict(request.earlier.facts) if request.earlier else {}
         self._items: list[CaseItem] = []
+        self._last: dict[str, Key] = {}  # each target's, where this process has the plan
         self._prepared: set[str] = set()
         interrupt_on_termination()
         progress.keep_stderr()
 
+    def name(self, key: Key) -> str:
+        return text.name(key, len(self.request.targets) > 1)
+
+    def item(self, key: Key) -> CaseItem:
+        name, case = self.name(key), self._cases[key.case]
+        return CaseItem.from_parent(self.programs, name=name, nodeid=name, suite=self, case=case, key=key)
+
     def probe(self, target: str) -> journal.Probed | None:
-        """None if the target has been probed before."""
+        """Opens the target. None if it is open already."""
         if target in self._runners:
             return None
         request = self.request
@@ -96,38 +106,47 @@ class Suite:
             baseline.apply(request.baseline, result)
         return journal.Probed(facts, result)
 
-    def run(self, item: CaseItem) -> None:
-        target, _, round = item.key
-        item.events += filter(None, [self.probe(target)])
+    def run(self, key: Key, following: Key | None) -> Result:
+        """On a target that is open."""
+        (target, _, round), case = key, self._cases[key.case]
         runner = self._runners[target]
         if target not in self._prepared:
             self._prepared.add(target)
-            runner.prepare(other.case for other in self._items if other.key.target == target)
-        following = item.following
+            planned = [item.case for item in self._items if item.key.target == target]
+            runner.prepare(planned or self.planner.likely(target))
         # Each round starts its own processes, so that its seed alone reproduces it.
-        same = following and following.key.target == target and following.key.round == round
-        result = runner.run(
-            item.case, self.request.seed_of(round), following.case if following and same else None, round
-        )
-        miscompiled.examine(runner, item.case, result)
+        same = following and following.target == target and following.round == round
+        heir = self._cases[following.case] if following and same else None
+        result = runner.run(case, self.request.seed_of(round), heir, round)
+        miscompiled.examine(runner, case, result)
         if result.outcome not in ("skip", "blocked"):
-            if item.case.id in self.planner.lost:
-                result.outcome, result.summary = "broken", printable(self.planner.no_expectation([item.case.id]))
-            elif item.case.id in self.planner.newer:
+            if case.id in self.planner.lost:
+                result.outcome, result.summary = "broken", printable(self.planner.no_expectation([case.id]))
+            elif case.id in self.planner.newer:
                 result.notes.append(NEWER)
         baseline.apply(self.request.baseline, result)
-        item.events.append(journal.Finished(result))
+        return result
+
+    def close(self, *targets: str) -> None:
+        """Those, or else all that are open."""
+        for target in targets or list(self._runners):
+            if runner := self._runners.pop(target, None):
+                runner.close()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
         session.config.args = []  # the request has read them; pytest would take them for test files
-        return (yield)
+        done = yield
+        if session.config.pluginmanager.has_plugin("dsession"):  # which leaves collecting to the workers
+            session.perform_collect()
+        return done
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         report = yield
         if isinstance(collector, pytest.Session):
-            report.result = [Programs.from_parent(collector, name="*", nodeid="*", suite=self)]
+            self.programs = Programs.from_parent(collector, name="*", nodeid="*", suite=self)
+            report.result = [self.programs]
         return report
 
     @pytest.hookimpl(trylast=True)
@@ -143,6 +162,7 @@ class Suite:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._items = [item for item in session.items if isinstance(item, CaseItem)]
+        self._last = {item.key.target: item.key for item in self._items}
         # A native case may yet skip, as it may have on the host that emitted, so run() refuses those.
         python = dict.fromkeys(item.case.id for item in self._items if isinstance(item.case, PythonCase))
         if lost := [case for case in python if case in self.planner.lost]:
@@ -155,9 +175,15 @@ class Suite:
                 os.write(1, b"\n")  # ends the line of dots
             raise excinfo.value  # for pytest_cmdline_main to tell in one line
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self, item: CaseItem, nextitem: CaseItem | None) -> None:
-        item.following = nextitem
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None, Any, Any]:
+        if not isinstance(item, CaseItem):
+            return (yield)
+        item.following = nextitem.key if isinstance(nextitem, CaseItem) else None
+        done = yield
+        if item.key == self._last.get(item.key.target):
+            self.close(item.key.target)
+        return done
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: CaseItem, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
@@ -176,14 +202,10 @@ class Suite:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        self._close()
+        self.close()
 
     def pytest_unconfigure(self) -> None:
-        self._close()
-
-    def _close(self) -> None:
-        while self._runners:
-            self._runners.popitem()[1].close()
+        self.close()
 
 
 def fill_report(report: pytest.TestReport, result: Result) -> None:
