@@ -1,58 +1,121 @@
-"""The smoke level on many software targets at once: time, and the host's memory for each.
+"""One command on many targets over loopback SSH, of which six are odd: time, the host's memory, and who is named.
 
-python benchmarks/many_targets.py [COUNT]
+python benchmarks/many_targets.py [COUNT [FOLDER]]
+
+It needs sshd. FOLDER keeps the config, the run and the reports.
+It fails unless just the odd ones are named, in under 2 GB.
 """
 
+import json
 import os
+import random
 import re
+import socket
+import subprocess
 import sys
 import tempfile
-import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
-from measure import GPUVET, measure
+from measure import GPUVET
 
 from gpuvet import journal
 
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from sshd import Server
 
-def host_megabytes(pid: int) -> float:
-    """Proportional memory of a process's descendants, down to where a target begins its own session."""
+# Each kind of odd machine, and words that the report must have for it.
+ODD = {
+    "memory": "memory 0.5 GiB, not 1.0 GiB",
+    "multiprocessors": "multiprocessors 1, not 2",
+    "model": "gpu another model",
+    "slow": "slower in p2/fma_bench.throughput",
+    "wrong": "wrong, not pass",
+    "dead": "cannot reach",
+}
+CASES = ["bringup/ladder", "p2/seq5", "p2/fma_bench", "memory/allocations.alloc_free"]
+WORKERS, MOST_MEGABYTES = 16, 2000
+CONFIG = """\
+[targets.lab]
+kind = "ssh"
+hosts = "[001-{count:03}]"
+name = "vm{{host}}"
+host = "127.0.0.1"
+port = {port}
+identity_file = "sshd/id"
+known_hosts = "known_hosts"
+ssh_config = "/dev/null"
+device = "software"
+kernel_log = false
+python = "{python}"
+workdir = "{scratch}/{{host}}"
+env = {{ PYTHONPATH = "{changes}" }}
+"""
+
+
+def megabytes(pid: int) -> float:
+    """The resident memory of a process and its descendants, `ssh` among them. Shared pages count in each."""
     total = 0.0
     with suppress(OSError):
+        size = re.search(r"^VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
+        total += int(size[1]) * 1024 / 1e6 if size else 0
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in map(int, children.read_text().split()):
-                if os.getsid(child) == os.getsid(0):
-                    size = re.search(r"^Pss: +(\d+)", Path(f"/proc/{child}/smaps_rollup").read_text(), re.MULTILINE)
-                    total += host_megabytes(child) + (int(size[1]) / 1024 if size else 0)
+            total += sum(megabytes(int(child)) for child in children.read_text().split())
     return total
 
 
-def run(count: int, folder: Path) -> str:
-    samples, done = [0.0], threading.Event()
+def watch(argv: list[str], folder: Path, log: str) -> tuple[float, float]:
+    """Its seconds, and its peak in megabytes."""
+    start, peak = time.perf_counter(), 0.0
+    with (folder / log).open("w") as output:
+        process = subprocess.Popen([GPUVET, *argv], cwd=folder, stdout=output, stderr=output)
+        while process.poll() is None:
+            peak = max(peak, megabytes(process.pid))
+            time.sleep(0.2)
+    if process.returncode != 1:
+        sys.exit(f"gpuvet {argv[0]} exited with {process.returncode}:\n{(folder / log).read_text()[-5000:]}")
+    return time.perf_counter() - start, peak
 
-    def sample() -> None:
-        while not done.wait(0.5):
-            samples.append(host_megabytes(os.getpid()))
 
-    threading.Thread(target=sample, daemon=True).start()
-    out = Path(tempfile.mkdtemp(dir=folder))
-    cost = measure(
-        [GPUVET, "run", *["--target=software"] * count, "--level=smoke", "-n", "auto", f"--out={out}"], folder
-    )
-    done.set()
-    cases, peak = len(journal.read(out).results()), max(samples)
-    time = f"{cost.seconds:.1f} s | {cost.seconds / count:.1f} s"
-    return f"| {count} | {cases} | {time} | {peak:.0f} MB | {peak / count:.0f} MB |"
+def run(count: int, folder: Path, scratch: str) -> bool:
+    odd = {f"{number:03}": kind for number, kind in zip(random.sample(range(1, count + 1), len(ODD)), ODD, strict=True)}
+    (folder / "sshd").mkdir(parents=True)
+    server = Server(folder / "sshd", f"MaxStartups={4 * WORKERS}")
+    try:
+        with socket.create_server(("127.0.0.1", 0)) as dead:  # it never answers
+            changes = Path(__file__).with_name("odd_machines").absolute()
+            text = CONFIG.format(count=count, port=server.port, python=sys.executable, scratch=scratch, changes=changes)
+            for host, kind in odd.items():
+                key = f"port = {dead.getsockname()[1]}" if kind == "dead" else f'env.ODD = "{kind}"'
+                text += f"per_host.{host}.{key}\n"
+            (folder / "gpuvet.toml").write_text(text)
+            (folder / "known_hosts").write_text(f"{server.name} {server.keys['ed25519']}")
+            # All the machines share this one's cores, so each is given longer.
+            options = ["--target=vm*", f"-n{WORKERS}", "--timeout-scale=4", "--out=run"]
+            seconds, peak = watch(["run", *options, *CASES], folder, "run.txt")
+    finally:
+        server.stop()
+    _, report_peak = watch(["report", "run", "--json=report.json", "--html=report.html"], folder, "report.txt")
+    report, peak = (folder / "report.txt").read_text(), max(peak, report_peak)
+    named = {each["target"]: each["why"] for each in json.loads((folder / "report.json").read_text())["outliers"]}
+    found = sum(ODD[kind] in named.pop(f"vm{host}", "") for host, kind in odd.items())
+    print(report)
+    print("| targets | results | time | host memory | lines of report | odd ones named | others named |")
+    print("|---" * 7 + "|")
+    cost = f"{len(journal.read(folder / 'run').results()):,} | {seconds:.0f} s | {peak:,.0f} MB"
+    print(f"| {count} | {cost} | {len(report.splitlines())} | {found} of {len(ODD)} | {len(named)} |")
+    print(f"\n{len(os.sched_getaffinity(0))} cores")
+    return found == len(ODD) and not named and peak < MOST_MEGABYTES
 
 
 def main() -> None:
-    print("| targets | cases | time | a target | host memory | a target |\n|---|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        run(1, Path(folder))  # warms the cache
-        for count in (1, int(sys.argv[1]) if sys.argv[1:] else 16):
-            print(run(count, Path(folder)), flush=True)
-    print(f"\n{len(os.sched_getaffinity(0))} cores")
+    count = int(sys.argv[1]) if sys.argv[1:] else 200
+    if not 12 <= count <= 999:
+        sys.exit("COUNT must be from 12 to 999")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(sys.argv[2]).absolute() if sys.argv[2:] else Path(scratch, "host")
+        sys.exit(0 if run(count, folder, scratch) else 1)
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ def report(
     junit_file: Annotated[Path | None, typer.Option("--junit", help="Write JUnit XML.")] = None,
     html_file: HtmlFile = None,
     baseline_file: Annotated[Path | None, typer.Option("--write-baseline", help="Write the failures as known.")] = None,
-    json_file: Annotated[Path | None, typer.Option("--json", help="Write the causes, for a script.")] = None,
+    json_file: Annotated[Path | None, typer.Option("--json", help="Write the report for a script.")] = None,
     failures: Annotated[bool, typer.Option("--failures", help="Show every failure with its evidence.")] = False,
 ) -> None:
     """Report on runs, finished or not. Exits as the run would have."""
@@ -125,9 +125,7 @@ def report(
     if baseline_file:
         earlier = baseline.read(baseline_file) if baseline_file.is_file() else {}
         replace_text(baseline_file, baseline.text(summary.results, earlier, summary.targets))
-    for target, facts in summary.facts.items():
-        say("\n".join(text.describe(target, facts)))
-    for line in opening.lines(summary, whole=failures):
+    for line in (*summary.described(), *opening.lines(summary, whole=failures)):
         say(line)
     for result in summary.results:
         if result.red and not result.failed:

@@ -219,7 +219,7 @@ class Recorder:
         terminalreporter.section("gpuvet")
         lines = list(summary.lines())
         if not self._probes_first or terminalreporter.verbosity < 0:
-            lines[:0] = [line for target, facts in summary.facts.items() for line in text.describe(target, facts)]
+            lines[:0] = summary.described()
         if request.baseline:
             targets = {*request.targets, *request.config.targets, "local", "software"}
             lines += [

@@ -3,14 +3,17 @@
 import json
 from typing import Any
 
+from gpuvet.journal import Run
 from gpuvet.reports import support
 from gpuvet.reports.causes import Cause
-from gpuvet.reports.summary import Summary
+from gpuvet.reports.history import History, Series, Story
+from gpuvet.reports.summary import Summary, tally
 
 FORMAT = 1
 
 
 def render(summary: Summary) -> str:
+    groups, outliers = (summary.fleet.groups, summary.fleet.outliers) if summary.fleet else ([], [])
     report = {
         "format": FORMAT,
         "status": summary.status(),
@@ -19,9 +22,51 @@ def render(summary: Summary) -> str:
         "scope": summary.scope(),
         "causes": [_cause(cause) for cause in summary.causes if cause.blames_driver],
         "others": [{"kind": cause.kind, **_cause(cause)} for cause in summary.causes if not cause.blames_driver],
+        "groups": [{"targets": each.targets, "facts": each.device, "tally": tally(each.results)} for each in groups],
+        "outliers": [{"target": each.target, "why": each.why, "reasons": each.reasons} for each in outliers],
+        "history": _history(summary.history) if summary.history.cases else None,
         "functions": support.states(summary),
     }
     return json.dumps(report, indent=2) + "\n"
+
+
+def _history(history: History) -> dict[str, Any]:
+    return {
+        "runs": [_run(run) for run in history.runs],
+        "cases": [_story(story) for story in history.stories],
+        "metrics": [_series(series) for series in history.series],
+    }
+
+
+def _run(run: Run | None) -> dict[str, str] | None:
+    return {"folder": str(run.folder), "time": run.begin.time} if run else None
+
+
+def _story(story: Story) -> dict[str, Any]:
+    return {
+        "target": story.target,
+        "case": story.case,
+        "state": story.state,
+        "since": _run(story.since),
+        "changes": story.changes,
+        "marks": "".join(night.mark for night in story.nights),
+        "seeds": story.seeds,
+        "words": story.words(),
+    }
+
+
+def _series(series: Series) -> dict[str, Any]:
+    trend = series.trend
+    return {
+        "target": series.target,
+        **series.name._asdict(),
+        "trend": trend and {"kind": "step" if series.since else "slide", "before": trend.before, "after": trend.after},
+        "since": _run(series.since),
+        "changes": series.changes,
+        "times": [run.begin.time for run in series.runs],
+        "values": [metric.value for metric in series.values],
+        "words": series.words(),
+    }
 
 
 def _cause(cause: Cause) -> dict[str, Any]:

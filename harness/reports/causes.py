@@ -4,12 +4,12 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from gpuvet.guest_runner.api import table
 from gpuvet.reports import clues, symptoms, text
+from gpuvet.reports.groups import grouped
 from gpuvet.reports.suspects import Suspects
 from gpuvet.result import DRIVER_FAULTS, PROBE, Result
 
@@ -20,8 +20,6 @@ _VARIANT = re.compile(r"(Async|Unaligned|Ex|With[A-Z]\w+|_v\d)+$")
 _COMMON = "CUDA_ERROR_INVALID_VALUE"
 _SEVERAL = 3
 _TITLE = 200  # characters
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 
 
 @dataclass
@@ -54,10 +52,10 @@ def find(results: Sequence[Result]) -> list[Cause]:
     """Each red failure that ran is in exactly one. The driver's come first, and those with most cases first."""
     red = [result for result in results if result.red and result.failed]
     faults = [result for result in red if text.outcome(result) in DRIVER_FAULTS]
-    passed = _grouped((result for result in results if result.outcome == "pass"), lambda result: result.key.target)
+    passed = grouped((result for result in results if result.outcome == "pass"), lambda result: result.key.target)
     # Targets that fail alike are examined once, and a pass on another target clears nothing.
-    targets = _grouped(faults, lambda result: result.key.target)
-    alike = _grouped(targets.values(), lambda own: frozenset(map(_likeness, own)))
+    targets = grouped(faults, lambda result: result.key.target)
+    alike = grouped(targets.values(), lambda own: frozenset(map(_likeness, own)))
     found = [cause for same in alike.values() for cause in _of_targets(same, passed.get(same[0][0].key.target, []))]
     causes = [*(_merged(found) if len(alike) > 1 else found), *_others(red)]
     obstacles = Counter(result.summary.partition(" ended as ")[0] for result in results if result.outcome == "blocked")
@@ -76,11 +74,11 @@ def _as_obstacle(result: Result) -> str:
 
 
 def _of_targets(targets: list[list[Result]], passed: list[Result]) -> Iterator[Cause]:
-    repeats = _grouped((result for own in targets for result in own), _likeness)
+    repeats = grouped((result for own in targets for result in own), _likeness)
     failed = [first for first, *_ in repeats.values()]
     failing = {result.key.case for result in failed}
     passed = list({result.key.case: result for result in passed if result.key.case not in failing}.values())
-    leaks = _grouped(failed, clues.leaked_to)
+    leaks = grouped(failed, clues.leaked_to)
     others = leaks.pop("", [])
     for library, group in leaks.items():  # what such a case then does says nothing of the layer's own code
         group.sort(key=lambda result: (result.outcome != "error", _size(result)))
@@ -96,7 +94,7 @@ def _of_targets(targets: list[list[Result]], passed: list[Result]) -> Iterator[C
 
 
 def _groups(failed: list[Result], passed: list[Result]) -> Iterator[tuple[list[Result], list[str]]]:
-    errors = _grouped(failed, lambda result: clues.blamed(result).status if result.outcome == "error" else "")
+    errors = grouped(failed, lambda result: clues.blamed(result).status if result.outcome == "error" else "")
     rest = []
     for status, group in errors.items():
         functions = [name for name, _ in Counter(clues.blamed(result).function for result in group).most_common()]
@@ -108,7 +106,7 @@ def _groups(failed: list[Result], passed: list[Result]) -> Iterator[tuple[list[R
     if rest:
         suspects = Suspects(rest, passed)
         groups = sorted(suspects.groups(), key=len, reverse=True)
-        for twins in _grouped(groups, lambda group: _family(suspects.of(group), rest[group[0]])).values():
+        for twins in grouped(groups, lambda group: _family(suspects.of(group), rest[group[0]])).values():
             names = [name for row in itertools.zip_longest(*map(suspects.of, twins)) for name in row if name]
             yield [rest[index] for group in twins for index in group], list(dict.fromkeys(names))
 
@@ -136,7 +134,7 @@ def _focus(result: Result, suspects: list[str]) -> float:
 def _merged(causes: list[Cause]) -> Iterator[Cause]:
     """The same suspect on several targets is one cause, told as on the target where most cases show it."""
     causes.sort(key=lambda cause: -len(cause.results))
-    for first, *others in _grouped(causes, _identity).values():
+    for first, *others in grouped(causes, _identity).values():
         first.results += [result for cause in others for result in cause.results]
         yield first
 
@@ -156,12 +154,5 @@ def _others(red: list[Result]) -> Iterator[Cause]:
         return f"The test itself broke: {symptoms.pattern(result)}"
 
     others = [result for result in red if text.outcome(result) in ("broken", text.TOOLCHAIN, text.DEFECT)]
-    for words, group in _grouped(others, title).items():
+    for words, group in grouped(others, title).items():
         yield Cause(words[:_TITLE], [], sorted(group, key=_size), [], text.outcome(group[0]))
-
-
-def _grouped(items: Iterable[T], by: Callable[[T], K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = {}
-    for item in items:
-        groups.setdefault(by(item), []).append(item)
-    return groups

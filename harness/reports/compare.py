@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 from gpuvet.errors import UserError
 from gpuvet.journal import Run
-from gpuvet.reports import metrics, pairing, text
+from gpuvet.reports import metrics, pairing, text, traits
 from gpuvet.reports.summary import GREEN, RED, Summary
 from gpuvet.result import DRIVER_FAULTS, PROBE, Facts
 
 _SHOWN = 40
-# The options that change cases or timings.
-_OPTIONS = ("level", "shard", "isolate", "keep_open", "canary", "trace_calls", "memory", "inject", "strict")
 
 
 class Row(NamedTuple):
@@ -36,16 +34,13 @@ class Side:
             self.outcomes.setdefault(result.key.case, Counter())[text.outcome(result)] += 1
         self.probe = run.probes[target].outcome if target in run.probes else "unfinished"
         self.outcomes.pop(PROBE, None)
-        self.versions = {"gpuvet": run.begin.version, **text.properties(self.facts)}
-        options = {"level": "standard"} | run.begin.options
-        self.versions |= {f"--{name.replace('_', '-')}": str(options[name]) for name in _OPTIONS if name in options}
+        self.versions = {"gpuvet": run.begin.version, **text.properties(self.facts), **traits.of_run(run)}
 
     def features(self) -> dict[str, str]:
         return {name: "yes" if offered else "no" for name, offered in self.facts.features.items()}
 
     def limits(self) -> dict[str, str]:
-        # Where a device sits on the bus is no limit, and always differs in a guest.
-        limits = {name: str(value) for name, value in self.facts.attributes.items() if not name.startswith("PCI_")}
+        limits = {name: str(value) for name, value in traits.limits(self.facts).items()}
         return {"memory in bytes": str(self.facts.memory), "devices": str(self.facts.devices), **limits}
 
     def outcome(self, case: str) -> str:
@@ -221,8 +216,7 @@ def _lacking(has: Side, lacks: Side) -> list[Row]:
 
 
 def _differences(a: Mapping[str, str], b: Mapping[str, str]) -> list[Row]:
-    rows = (Row(name, a.get(name, "absent"), b.get(name, "absent")) for name in {**a, **b})
-    return [row for row in rows if row.a != row.b]
+    return [Row(*row) for row in traits.differences(a, b, "absent")]
 
 
 def _cells(ratio: metrics.Ratio) -> tuple[str, ...]:

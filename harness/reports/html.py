@@ -11,10 +11,14 @@ from urllib.parse import urlencode
 
 import jinja2
 from markupsafe import Markup
+from msgspec.structs import replace
 
-from gpuvet.reports import case_list, metrics, opening, support, text
+from gpuvet.reports import case_list, metrics, opening, plots, support, text, traits
 from gpuvet.reports.causes import Cause, find
 from gpuvet.reports.compare import Comparison, comparable
+from gpuvet.reports.fleet import Fleet
+from gpuvet.reports.groups import grouped
+from gpuvet.reports.history import when
 from gpuvet.reports.summary import GREEN, Summary, tally
 from gpuvet.result import Facts, Metric, Outcome, Result, printable
 
@@ -22,6 +26,7 @@ _PAGE = Path(__file__).with_name("page")
 _CELLS = 4000  # the most in the grid, and in the table of metrics
 _ROWS = 1000  # the most in one kind of table, over all pairs of targets
 _CAUSES = 50
+_CARDS = 60  # the most outliers, groups, cases of a history, and plots
 _DRIVERS = 4  # the most in the heading, and the most tables of support
 _CHARACTERS = 300  # the most in any one piece of text outside the list of cases
 _REACHES = (4, 16, 100, 10_000)  # a bar of full length is one of these many times slower or faster
@@ -60,6 +65,9 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
     results = [result for column in columns.values() for result in column]
     causes = _causes(sides, results, comparison)
     shown = dict(list(causes.items())[:_CAUSES])
+    alone = None if comparison else summary
+    fleet = alone.fleet if alone and alone.fleet and (alone.in_groups or alone.fleet.outliers) else None
+    headed = _in_groups(columns, fleet) if fleet and alone and alone.in_groups else columns
     style, script = ((_PAGE / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PAGE),
@@ -71,6 +79,7 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
     )
     environment.globals |= {"amount": metrics.amount, "number": metrics.number, "text": text}
     environment.globals |= {"bar": _bar, "reach_of": _reach, "address": _address, "extent": opening.extent}
+    environment.globals |= {"plots": plots, "when": when, "tally": tally}
     environment.filters["printable"] = printable
     return environment.get_template("report.html.j2").render(
         verdict=verdict,
@@ -79,6 +88,11 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
         sides=sides,
         comparison=comparison,
         columns=list(columns),
+        headings=list(headed),
+        fleet=fleet,
+        history=alone.history if alone and alone.history.cases else None,
+        last_failures={result.key[:2]: result.key.round for result in results if result.failed},
+        most_cards=_CARDS,
         drivers=_drivers(facts),
         most_drivers=_DRIVERS,
         causes=shown,
@@ -86,15 +100,15 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
         support=_support(sides, columns),
         states=support.STATES,
         about={name: line for side in sides.values() for run in side.runs for name, line in run.programs.items()},
-        grid=_grid(columns),
+        grid=_grid(headed),
         outcomes=_counts((result.outcome for result in results), get_args(Outcome)),
         defects=sum(bool(result.defects) for result in results),
         verdicts=_counts(map(case_list.standing, results), ("new", "changed", "fixed", "known", "flaky")),
         red=[result for result in results if result.red],
-        metrics=_metrics(columns),
-        facts=_alike(facts),
+        metrics=_metrics(headed),
+        facts=_alike(facts, bool(alone and alone.in_groups)),
         most_rows=_ROWS,
-        most_wide_rows=max(1, _CELLS // max(1, len(columns))),
+        most_wide_rows=max(1, _CELLS // max(1, len(headed))),
         data=case_list.as_json(case_list.data(columns, shown)),
         style=Markup(style),
         script=Markup(script),
@@ -123,6 +137,13 @@ def _causes(sides: dict[str, Summary], shown: list[Result], comparison: Comparis
         own = find([r for r in side.results if id(r) in ids]) if comparison and comparison.left_out else side.causes
         causes |= {f"{prefix[:1]}{number}": cause for number, cause in enumerate(own, 1)}
     return causes
+
+
+def _in_groups(columns: dict[str, list[Result]], fleet: Fleet) -> dict[str, list[Result]]:
+    """A column for each group, and one for each outlier."""
+    members = {f"group {number}": group.targets for number, group in enumerate(fleet.groups, 1)}
+    members |= {outlier.target: [outlier.target] for outlier in fleet.outliers}
+    return {name: [result for target in own for result in columns.get(target, [])] for name, own in members.items()}
 
 
 def _drivers(facts: dict[str, Facts]) -> dict[tuple[str, str], list[str]]:
@@ -188,12 +209,11 @@ def _metrics(columns: dict[str, list[Result]]) -> list[tuple[metrics.Name, list[
     return [(name, [column.get(name) for column in pooled]) for name in names]
 
 
-def _alike(facts: dict[str, Facts]) -> list[tuple[list[str], Facts]]:
-    """Targets with the same facts are told once."""
-    groups: dict[str, tuple[list[str], Facts]] = {}
-    for column, known in facts.items():
-        groups.setdefault(repr(known), ([], known))[0].append(column)
-    return list(groups.values())
+def _alike(facts: dict[str, Facts], many: bool) -> list[tuple[list[str], Facts]]:
+    """Targets with the same facts are told once. Of many, each one's place on the bus is left out."""
+    if many:
+        facts = {column: replace(known, attributes=traits.limits(known)) for column, known in facts.items()}
+    return [(same, facts[same[0]]) for same in grouped(facts, lambda column: repr(facts[column])).values()]
 
 
 def _reach(ratios: list[metrics.Ratio]) -> int:

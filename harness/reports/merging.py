@@ -8,7 +8,8 @@ import msgspec
 from gpuvet.errors import UserError
 from gpuvet.journal import Run
 from gpuvet.reports import text
-from gpuvet.result import Key, Result
+from gpuvet.reports.groups import grouped
+from gpuvet.result import PROBE, Key, Result
 
 
 def results(runs: Sequence[Run]) -> Iterator[Result]:
@@ -24,6 +25,20 @@ def results(runs: Sequence[Run]) -> Iterator[Result]:
             key = Key(target, case, number + earlier[target, case])
             rounds[target, case] = max(rounds[target, case], key.round)
             yield result if key == result.key else msgspec.structs.replace(result, key=key)
+
+
+def in_order(runs: Sequence[Run]) -> list[Run]:
+    """By time. A run records its start to the second, and its results more finely."""
+    return sorted(runs, key=lambda run: (run.begin.time, min((r.time for r in run.finished.values()), default=0)))
+
+
+def latest(runs: Sequence[Run]) -> Iterator[Result]:
+    """Of runs that are in order: each case's rounds on each target, from the last run that holds it."""
+    last: dict[tuple[str, str], list[Result]] = {}
+    for run in runs:
+        last |= {(target, PROBE): [] for target in run.probes}
+        last |= grouped(run.results(), lambda result: result.key[:2])
+    return (result for rounds in last.values() for result in rounds)
 
 
 def wholes(runs: Sequence[Run]) -> list[list[Run]]:
@@ -55,9 +70,9 @@ def changed_targets(runs: Sequence[Run]) -> Iterator[str]:
         for target, facts in run.facts.items():
             if facts.gpu:
                 drivers.setdefault(target, {}).setdefault(text.driver(facts), run)
-    for target, found in drivers.items():
-        if len(found) > 1:
-            yield f"target {target} differs: " + "; ".join(f"{driver} in {run.folder}" for driver, run in found.items())
+    told = {target: [f"{driver} in {run.folder}" for driver, run in found.items()] for target, found in drivers.items()}
+    for same in grouped((target for target in told if len(told[target]) > 1), lambda name: tuple(told[name])).values():
+        yield f"target {text.targets(same)} differs: {text.some(told[same[0]], 4, '; ')}"
 
 
 def shard(run: Run) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Metrics pooled over rounds, and one run's as a ratio of another's."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median, quantiles
 from typing import NamedTuple
@@ -37,6 +37,17 @@ def _pool(rounds: list[Metric]) -> Metric:
     low = min(low, median(metric.low for metric in rounds))
     high = max(high, median(metric.high for metric in rounds))
     return Metric(value, rounds[0].unit, low, high, sum(metric.n for metric in rounds))
+
+
+def is_positive(metric: Metric) -> bool:
+    """Whether it can take part in a ratio."""
+    return all(1e-50 < value < 1e50 for value in (metric.low, metric.value, metric.high))
+
+
+def scatter(values: Sequence[float]) -> float:
+    """A standard deviation that a few wild values do not move: the median distance from the median, scaled."""
+    middle = median(values)
+    return 1.4826 * median(abs(value - middle) for value in values)
 
 
 def number(value: float, digits: int = 4) -> str:

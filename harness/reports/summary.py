@@ -10,18 +10,23 @@ import msgspec
 
 from gpuvet import baseline
 from gpuvet.journal import Run
-from gpuvet.reports import merging, scope, text
+from gpuvet.reports import merging, scope, standing_out, text
 from gpuvet.reports.causes import Cause, find
+from gpuvet.reports.fleet import Fleet
+from gpuvet.reports.groups import grouped
+from gpuvet.reports.history import LEAST_RUNS, History
 from gpuvet.result import DRIVER_FAULTS, PROBE, Key, Outcome, Result
 
 GREEN, RED, NOTHING_RAN = 0, 1, 5
 _SHOWN = 10
+_ONE_BY_ONE = 4  # more targets than this are told in groups
 
 
 class Summary:
     def __init__(self, runs: Sequence[Run], whole: bool = True) -> None:
         """With whole=False, one shard is judged alone, and the other shards do not count as missing."""
-        self.runs = runs
+        # Two runs keep their order, as the A and the B of a comparison.
+        self.runs = runs = merging.in_order(runs) if len(runs) >= LEAST_RUNS else runs
         results = [*merging.results(runs), *(merging.missing_shards(runs) if whole else ())]
         flaky = _rounds([result for result in results if result.baseline == baseline.FLAKE])
         self.no_flakes = {key: rounds for key, rounds in flaky.items() if baseline.always_fails(rounds)}
@@ -30,12 +35,29 @@ class Summary:
         self.facts = {target: facts for run in runs for target, facts in run.facts.items()}
         named = [target for run in runs for target in run.probes or ([] if run.plan else run.begin.options["target"])]
         self.targets = list(dict.fromkeys([*(result.key.target for result in self.results), *named]))
+        self.in_groups = len(self.targets) > _ONE_BY_ONE
         self.labels = list(dict.fromkeys(label for run in runs for label in text.labels(run)))
         self.seeds = list(dict.fromkeys(run.begin.seed for run in runs))
 
     @cached_property
     def causes(self) -> list[Cause]:
         return find(self.results)
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.runs if len(self.runs) >= LEAST_RUNS else [])
+
+    @cached_property
+    def fleet(self) -> Fleet | None:
+        """In a history, as it was last seen."""
+        if len(self.targets) < standing_out.LEAST:
+            return None
+        results = grouped(merging.latest(self.runs) if self.history.cases else self.results, lambda r: r.key.target)
+        return Fleet({target: results.get(target, []) for target in self.targets}, self.facts)
+
+    def described(self) -> list[str]:
+        """Each target's facts, unless its group tells them."""
+        return [] if self.in_groups else [line for each in self.facts.items() for line in text.describe(*each)]
 
     def name(self, result: Result) -> str:
         return text.name(result.key, len(self.targets) > 1)
@@ -59,23 +81,33 @@ class Summary:
 
     def verdict(self) -> str:
         word = {GREEN: "PASS", RED: "FAIL", NOTHING_RAN: "FAIL, no case ran"}[self.status()]
-        return f"{word}: {tally(self.results)}; seed {', '.join(map(str, self.seeds))}"
+        return f"{word}: {tally(self.results)}; seed {text.some([str(seed) for seed in self.seeds], _SHOWN)}"
 
     def lines(self) -> Iterator[str]:
         """All but the scope, the labels and the verdict."""
-        if len(self.targets) > 1:
+        if len(self.targets) > 1 and not self.in_groups:
             for target in self.targets:
                 yield f"{target}: {tally([result for result in self.results if result.key.target == target])}"
+        yield from self.remarks()
+        if self.fleet and self.in_groups:
+            yield from self.fleet.group_lines(tally)
+        if self.fleet and (self.in_groups or self.fleet.outliers):
+            yield from self.fleet.outlier_lines()
+        yield from self.history.lines()
+
+    def remarks(self) -> Iterator[str]:
+        """Skips, known defects and flakes, notes and rates. A fleet or a history needs most of the screen."""
+        room = 3 if self.in_groups or self.history.cases else 2 * _SHOWN
         for outcome in ("skip", "blocked", "unfinished"):
             reasons = Counter(_reason(result) for result in self.results if result.outcome == outcome)
-            yield from _few([f"{count} {outcome}: {reason}" for reason, count in reasons.most_common()], 2 * _SHOWN)
+            yield from text.few([f"{count} {outcome}: {reason}" for reason, count in reasons.most_common()], room)
         yield from self._defects_in_brief() if self.causes and len(list(self.defects())) > 3 else self.defects()
         flakes = [result for result in self.results if result.verdict == "flaky"]
-        yield from (f"known flake {self.name(result)}: {result.outcome}" for result in flakes)
+        yield from text.few([f"known flake {self.name(result)}: {result.outcome}" for result in flakes], room)
         for key, rounds in self.no_flakes.items():
             yield f"{text.name(key, len(self.targets) > 1)} is {text.no_flake(len(rounds))}"
-        yield from _few(list(self._notes()))
-        yield from self._rates()
+        yield from text.few(list(self._notes()), min(room, _SHOWN))
+        yield from text.few(list(self._rates()), room) if self.in_groups else self._rates()
 
     def defects(self) -> Iterator[str]:
         """A line for each known defect, and a further one for each release that it is not listed for."""
@@ -95,7 +127,7 @@ class Summary:
 
     def scope(self) -> list[str]:
         """What the verdict covers, and what it leaves out."""
-        return [*scope.lines(self.runs), *merging.changed_targets(self.runs)]
+        return [*scope.lines(self.runs), *text.few(list(merging.changed_targets(self.runs)), _SHOWN)]
 
     def _notes(self) -> Iterator[str]:
         noted: dict[str, list[Result]] = {}
@@ -106,14 +138,15 @@ class Summary:
             yield f"note, {self.name(first)}{f' and {len(others)} more' if others else ''}: {note}"
 
     def _rates(self) -> Iterator[str]:
-        repeated = {key: results for key, results in _rounds(self.results).items() if len(results) > 1}
+        untold = [result for result in self.results if result.key[:2] not in self.history.cases]
+        repeated = {key: results for key, results in _rounds(untold).items() if len(results) > 1}
         steady = 0
         for key, results in repeated.items():
             seeds = [str(result.seed) for result in results if result.failed and not result.excused]
             steady += not any(result.failed for result in results)
             if seeds:
                 rate = f"{len(seeds)} of {len(results)} ({len(seeds) / len(results):.0%})"
-                yield f"{text.name(key, len(self.targets) > 1)} failed {rate}, seeds {', '.join(_few(seeds, 50))}"
+                yield f"{text.name(key, len(self.targets) > 1)} failed {rate}, seeds {', '.join(text.few(seeds, 50))}"
         if steady:
             yield f"{steady} repeated cases failed in none of their rounds"
 
@@ -136,10 +169,6 @@ def tally(results: Sequence[Result]) -> str:
         f"{verdicts[verdict]} {verdict}" for verdict in ("known", "flaky", "changed", "fixed") if verdicts[verdict]
     ]
     return (", ".join(parts) or "no cases") + (f" (baseline: {', '.join(against)})" if against else "")
-
-
-def _few(lines: list[str], limit: int = _SHOWN) -> list[str]:
-    return lines if len(lines) <= limit else [*lines[:limit], f"and {len(lines) - limit} more"]
 
 
 def _rounds(results: Sequence[Result]) -> dict[Key, list[Result]]:

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from gpuvet.guest_runner.api.status import in_words
 from gpuvet.reports import clues, text
-from gpuvet.result import Result
+from gpuvet.result import PROBE, Result
 
 _LINE = 120
 _MOST_FACTORS = 2
@@ -39,7 +39,9 @@ def kind(result: Result) -> str:
 
 def pattern(result: Result) -> str:
     """Its summary, without what differs from one case to the next."""
-    return re.sub(r"\b(0x[0-9a-f]+|\d+)\b", "N", result.summary[: 2 * _LINE].partition("\n")[0])[:_LINE]
+    line = result.summary[: 2 * _LINE].partition("\n")[0]
+    line = text.anonymous(line, result.key.target) if result.key.case == PROBE else line
+    return re.sub(r"\b(0x[0-9a-f]+|\d+)\b", "N", line)[:_LINE]
 
 
 def title(group: Sequence[Result], suspects: Sequence[str]) -> Title:

@@ -1,7 +1,9 @@
 """The words that every report shares: a failure's evidence, a target's facts, a run's labels."""
 
+import re
 from collections.abc import Sequence
 
+from gpuvet import hosts
 from gpuvet.journal import Run
 from gpuvet.result import Facts, Key, KnownDefect, Result
 
@@ -48,8 +50,28 @@ def no_flake(rounds: int) -> str:
     return f"listed as a flake, but failed all {rounds} rounds, so it is no flake: list it by its outcome"
 
 
-def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def some(names: Sequence[str], most: int = 3, between: str = ", ") -> str:
+    return between.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def few(lines: list[str], limit: int, what: str = "") -> list[str]:
+    return lines if len(lines) <= limit else [*lines[:limit], f"and {len(lines) - limit} more {what}".strip()]
+
+
+def cut(line: str, width: int) -> str:
+    return line if len(line) <= width else f"{line[: width - 3]}..."
+
+
+def targets(names: Sequence[str], width: int | None = 60) -> str:
+    """Many are folded into ranges."""
+    if len(names) <= 3:
+        return ", ".join(names)
+    return cut(some(hosts.fold(names)), width) if width else ", ".join(hosts.fold(names))
+
+
+def anonymous(words: str, target: str) -> str:
+    """So that machines which say the same of themselves are told together."""
+    return re.sub(rf"(?<![\w.]){re.escape(target.partition(':')[0])}(?!\w)", "HOST", words)
 
 
 def evidence(result: Result, log_characters: int = _LOG_CHARACTERS) -> str:
@@ -111,7 +133,7 @@ def labels(run: Run) -> list[str]:
     software = [target for target, facts in run.facts.items() if facts.software]
     found = []
     if software:
-        found.append(SOFTWARE + ("" if len(software) == len(run.facts) else f" on {', '.join(software)}"))
+        found.append(SOFTWARE + ("" if len(software) == len(run.facts) else f" on {targets(software, None)}"))
     if fault := run.begin.options.get("inject"):
         found.append(f"FAULT INJECTED: {fault}. These results do not describe the driver")
     if run.begin.options.get("keep_open"):

@@ -10,7 +10,7 @@ from gpuvet.reports import case_list, damage, html
 from gpuvet.reports.compare import Comparison
 from gpuvet.reports.summary import Summary
 from gpuvet.result import Damage, Metric
-from journals import facts, result, timed, write
+from journals import ODD_MACHINES, facts, fleet, month, result, timed, write
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +46,12 @@ def report(show, tmp_path):
 
 def listed(page):
     return page.locator("#list .name code").all_inner_texts()
+
+
+def cut_off_on_a_phone(page):
+    page.set_viewport_size({"width": 320, "height": 700})
+    wide = "all => all.filter(each => each.getBoundingClientRect().right > 320).map(each => each.outerHTML)"
+    return page.locator("body *:not(svg *)").evaluate_all(wide)
 
 
 def opened(page, case):
@@ -281,10 +287,39 @@ def test_nothing_is_cut_off_on_a_phone(show, tmp_path):
     b = write(tmp_path / "b", [timed(12.25, "GB/s", long), failure], facts(gpu="Another GPU with a long name"))
     for source in (html.render(Summary([b])), html.render_comparison(Comparison(a, b))):
         page = show(source)
-        page.set_viewport_size({"width": 320, "height": 700})
         page.locator(".strip.whole").wait_for()
-        wide = "all => all.filter(each => each.getBoundingClientRect().right > 320).map(each => each.outerHTML)"
-        assert page.locator("body *:not(svg *)").evaluate_all(wide) == []
+        assert cut_off_on_a_phone(page) == []
+
+
+def test_a_fleet_leads_with_its_outliers_and_has_a_column_for_each_group(show, tmp_path):
+    page = show(html.render(Summary([fleet(tmp_path / "run", 200, ODD_MACHINES)])))
+    odd = [f"vm{number:03}" for number in ODD_MACHINES]
+    assert page.locator("main > :first-child .outlier a").all_inner_texts() == odd
+    assert "Group 1, of 194: Test GPU" in page.inner_text(".group") and page.locator("#targets h3").count() == 5
+    assert page.locator("#grid thead th").all_inner_texts() == ["program", "group 1", *odd]
+    page.click("#fleet >> text=vm007")
+    page.locator("#status", has_text="4 of 798 cases").wait_for()
+    page.click("#clear")
+    page.click("#grid >> text=1 wrong")
+    assert page.input_value("#target") == "vm008" and listed(page) == ["a/sum"]
+    assert cut_off_on_a_phone(page) == []
+
+
+def test_a_history_plots_its_metrics_and_leads_to_the_last_failure(show, tmp_path):
+    page = show(html.render(Summary(month(tmp_path))))
+    broke = page.locator(".story", has_text="a/broke")
+    assert "failing since" in broke.inner_text() and "release from 580.1 to 590.2" in broke.inner_text()
+    assert broke.locator(".F").evaluate("bar => [bar.getBBox().x, bar.getBBox().width]") == [24, 6]
+    step, slide, _ = page.locator(".plot").all()
+    heights = "points => points.map(point => point.getPointAtLength(0).y)"
+    assert step.locator(".point").evaluate_all(heights) == [100] * 9 + [0] * 21
+    assert step.locator(".scale span").all_inner_texts() == ["15 us", "10 us"] and step.locator(".step").count() == 1
+    sinking = slide.locator(".point").evaluate_all(heights)
+    assert sinking == sorted(set(sinking)) and "slid down 30%" in slide.inner_text()
+    broke.get_by_role("link").click()
+    page.wait_for_url("**#case=a/broke&on=gpu&round=30")
+    assert "not among" not in page.inner_text("#status")
+    assert cut_off_on_a_phone(page) == []
 
 
 def test_without_scripts_the_verdict_and_the_failures_show(browser, tmp_path):
@@ -302,7 +337,13 @@ def test_text_from_targets_stays_text(show, tmp_path):
     failure.damage = Damage(0, 0, 0, 0, [], words)
     results = [failure, timed(1, words, target=words)]
     runs = [write(tmp_path / name, results, facts(gpu=words + name), inject=words) for name in "ab"]
-    for source in (html.render(Summary(runs[:1])), html.render_comparison(Comparison(*runs))):
+    many = [*results, *(result(words, target=f"t{number}") for number in range(5))]
+    nights = [write(tmp_path / f"<b id=made>{day}", many, facts(gpu=words), day=day) for day in (1, 2, 3)]
+    for source in (
+        html.render(Summary(runs[:1])),
+        html.render_comparison(Comparison(*runs)),
+        html.render(Summary(nights)),
+    ):
         page = show(source)
         item = opened(page, words)
         assert item.locator("pre").all_inner_texts() == [words] * 3 + [words + r"\x1b[2J\u202e", f"run {words}"]

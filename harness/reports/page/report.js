@@ -192,7 +192,7 @@ function showFilters(shown) {
   byId("about").textContent = byId("program").selectedOptions[0]?.title ?? "";
   document.querySelectorAll("[aria-current]").forEach((old) => old.removeAttribute("aria-current"));
   const line = [...byId("grid").rows].find((line) => view.program && line.dataset.program === view.program);
-  const cells = [...(line?.cells ?? [])].slice(1).filter((_, at) => !view.target || data.columns[at] === view.target);
+  const cells = [...(line?.cells ?? [])].slice(1).filter((cell) => !view.target || cell.dataset.target === view.target);
   for (const current of [...cells.map((cell) => cell.querySelector("button")), byId(`cause-${view.cause}`)]) {
     current?.setAttribute("aria-current", "true");
   }
@@ -205,8 +205,7 @@ function change(filters, how) {
 
 function choose(button) {
   const cell = button.parentElement;
-  const target = data.columns.length > 1 ? data.columns[cell.cellIndex - 1] : "";
-  change({ program: cell.parentElement.dataset.program, target });
+  change({ program: cell.parentElement.dataset.program, target: cell.dataset.target });
   byId("status").scrollIntoView({ block: "nearest" });
 }
 
