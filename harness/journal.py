@@ -17,8 +17,9 @@ from msgspec import Struct
 
 from gpuvet.errors import UserError
 from gpuvet.result import DRIVER_FAULTS, PROBE, Facts, Key, Result
+from gpuvet.soak import Soak
 
-FORMAT = 1
+FORMAT = 2  # of a soak. Any other run is written as 1, which every release reads
 NAME = "journal.jsonl"
 
 
@@ -53,6 +54,7 @@ class Plan(_Event):
     notes: list[str] = []  # what every report must add to the scope
     again: list[Key] = []  # results that a resumed run withdraws
     programs: dict[str, str] = {}  # what each is about, in a line
+    seconds: float = 0  # of a soak, on each target. Its `cases` are the first round
 
 
 class Probed(_Event):
@@ -66,13 +68,19 @@ class Started(_Event):
 
 class Finished(_Event):
     result: Result
+    elapsed: float = 0  # in a soak, the seconds that its target has had
+
+
+class Soaked(_Event):
+    target: str
+    early: str = ""  # why, if it ended before its time
 
 
 class Ended(_Event):
     interrupted: bool = False
 
 
-Event = Begin | Plan | Probed | Started | Finished | Ended
+Event = Begin | Plan | Probed | Started | Finished | Soaked | Ended
 decode = msgspec.json.Decoder(Event).decode
 
 
@@ -90,9 +98,16 @@ class Run:
     started: set[Key] = field(default_factory=set)
     finished: dict[Key, Result] = field(default_factory=dict)
     ended: bool = False
+    soaks: dict[str, Soak] = field(default_factory=dict)  # by target. `finished` then holds only what they keep
+
+    @property
+    def is_soak(self) -> bool:
+        return "duration" in self.begin.options
 
     def add(self, event: Event) -> None:
         self.ended = isinstance(event, Ended)
+        if self.is_soak and isinstance(event, Started | Finished | Soaked):
+            return self._fold(event)
         match event:
             case Plan():
                 self.plan |= dict.fromkeys(event.cases)
@@ -103,6 +118,8 @@ class Run:
                 for key in event.again:
                     self.finished.pop(key, None)
                     self.started.discard(key)
+                if self.is_soak:
+                    self._plan_soaks(event)
             case Probed():
                 target = event.result.key.target
                 self.facts[target] = event.facts
@@ -114,9 +131,35 @@ class Run:
             case Finished():
                 self.finished[event.result.key] = event.result
 
+    def _soak(self, target: str) -> Soak:
+        return self.soaks.get(target) or self.soaks.setdefault(target, Soak(target))
+
+    def _plan_soaks(self, plan: Plan) -> None:
+        for key in () if self.soaks else plan.cases:
+            soak = self._soak(key.target)
+            soak.cases.append(key.case)
+            soak.seconds = plan.seconds
+        for soak in self.soaks.values():
+            soak.resume(plan.again)
+        self.finished = {result.key: result for soak in self.soaks.values() for result in soak.kept()}
+
+    def _fold(self, event: Started | Finished | Soaked) -> None:
+        match event:
+            case Started():
+                soak = self._soak(event.key.target)
+                soak.running, soak.ending = event.key, None
+            case Finished():
+                if kept := self._soak(event.result.key.target).add(event.result, event.elapsed):
+                    self.finished.pop(kept.key, None)  # the latest comes last, since a rung counts as it was last seen
+                    self.finished[kept.key] = kept
+            case Soaked():
+                self._soak(event.target).ending = event.early
+
     def results(self) -> list[Result]:
         """Probes that failed, then every planned case: one that has no result is `unfinished`."""
         results = [probe for probe in self.probes.values() if probe.failed]
+        if self.soaks:
+            return results + [result for soak in self.soaks.values() for result in soak.results(self.begin.seed)]
         stopped_while_probing = not (self.plan or self.suite or results)
         keys = [Key(name, PROBE) for name in self.begin.options["target"]] if stopped_while_probing else self.plan
         for key in keys:
@@ -145,7 +188,7 @@ def target_folder(run: Path, target: str) -> Path:
 
 def new_run(folder: Path, seed: int, options: dict[str, Any]) -> Run:
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    return Run(Begin(FORMAT, metadata.version("gpuvet"), now, seed, options), folder)
+    return Run(Begin(FORMAT if "duration" in options else 1, metadata.version("gpuvet"), now, seed, options), folder)
 
 
 def read(path: Path, only: str | None = None) -> Run:

@@ -22,6 +22,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "strict": (None, "the known defects of NVIDIA's driver are red too"),
     "require": ("FEATURE", "fail, not skip, if the target lacks it; may repeat"),
     "repeat": ("N", "run the cases N times, each round with the next seed"),
+    "duration": ("TIME", "soak: repeat the cases with new seeds for that long, such as 90s, 8h or 1h30m"),
     "shard": ("I/N", "run the Ith of N stable parts"),
     "bisect": (None, "exit as `git bisect run` wants"),
     "isolate": ("UNIT", "a fresh process for each case, program (the default) or run"),

@@ -1,5 +1,6 @@
 """Which rounds of which cases a run holds, and the journal's record of how it came by them."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import pytest
 from _pytest.mark import KeywordMatcher, _parse_expression
 
-from gpuvet import journal
+from gpuvet import durations, journal
 from gpuvet.errors import UserError
 from gpuvet.files import fingerprint
 from gpuvet.plugin import resume
@@ -34,6 +35,7 @@ class Planner:
         self._repeated: dict[str, list[Case]] = {}
         if not request.is_worker:
             self._refuse_too_many_targets()
+            self._refuse_other_filters()
             self._repeated = {target: self.likely(target) for target in self._targets if request.repeat > 1}
         count = sum(map(len, self._repeated.values()))
         if count * request.repeat > MAX_RESULTS and not earlier:
@@ -68,7 +70,8 @@ class Planner:
 
     def event(self, keys: list[Key]) -> journal.Plan:
         request, planned = self._request, {key.case for key in keys}
-        plan = journal.Plan(keys, fingerprint([case.id for case in request.cases], request.repeat))
+        length = (request.duration, request.most_rounds) if request.duration else request.repeat
+        plan = journal.Plan(keys, fingerprint([case.id for case in request.cases], length))
         plan.notes = resume.notes(request.earlier, request.options) if request.earlier else []
         if self._earlier:
             plan.again = resume.withdrawn(self._earlier, request.options)
@@ -92,7 +95,24 @@ class Planner:
                 f"{len(newer)} cases are newer than the expectations, and go to their oracles: {text.some(newer)}"
             )
         plan.notes += printable(request.selection.notes)
+        if request.duration and keys:
+            self._share_the_time(plan)
         return plan
+
+    def _share_the_time(self, plan: journal.Plan) -> None:
+        """A target has its share in one piece: closing it between rounds could hide what builds up in it."""
+        request, targets = self._request, len({key.target for key in plan.cases})
+        turns = math.ceil(targets / request.at_once)
+        plan.seconds = request.duration / turns
+        if turns > 1:
+            plan.notes.append(
+                f"{targets} targets share the {durations.words(request.duration)}, {request.at_once} at a time, so "
+                f"each has {durations.words(plan.seconds)}; with -n {targets} each would have it all"
+            )
+        if request.most_rounds:
+            plan.notes.append(f"--repeat ends the soak after {request.most_rounds} rounds, if the time is not up first")
+        if request.settings.expected:
+            plan.notes.append("every round has the same seed, that of the expectations")
 
     def likely(self, target: str) -> list[Case]:
         """The cases that will not be deselected, as far as that can be told without making their items."""
@@ -114,6 +134,11 @@ class Planner:
                 f"{cases} cases on {targets} targets would make {targets * cases:,} results, and the limit for one run "
                 f"is {MAX_RESULTS:,}: name fewer cases, or {MAX_RESULTS // cases} targets at most"
             )
+
+    def _refuse_other_filters(self) -> None:
+        earlier, now = self._earlier, printable(list(self._filters()))
+        if earlier and earlier.soaks and earlier.scope and now not in ([], earlier.scope.filters):
+            raise UserError(f"a resumed soak keeps its cases: leave out {' '.join(now)}")
 
     def _filters(self) -> Iterator[str]:
         for name, flag in _FILTERS.items():

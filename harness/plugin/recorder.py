@@ -9,17 +9,19 @@ import msgspec
 import pytest
 from _pytest.junitxml import xml_key
 
-from gpuvet import baseline, journal
+from gpuvet import baseline, durations, journal
 from gpuvet.files import write_text
 from gpuvet.oracles.transcript import DEFECT, VALUES, Frame
 from gpuvet.plugin import junit_file
 from gpuvet.plugin.queue import Work, by_target
 from gpuvet.plugin.request import LAST_SEED, Request
 from gpuvet.plugin.scheduler import OneWorkerADevice
+from gpuvet.plugin.soaker import Soaker, unheard
 from gpuvet.plugin.suite import CaseItem, Suite, fill_report, key_of
 from gpuvet.reports import junit, opening, text
 from gpuvet.reports.summary import GREEN, Summary
 from gpuvet.result import DRIVER_FAULTS, Key, Result, printable
+from gpuvet.soak import FREE_MEMORY, times
 
 
 class Recorder:
@@ -39,6 +41,7 @@ class Recorder:
         self._unreported += [r for r in run.probes.values() if r.outcome in DRIVER_FAULTS]
         self._reported: set[Key] = set()
         self._by_program = False
+        self._soakers: dict[str, Soaker] = {}  # while they are at work
         self._session: pytest.Session
 
     @property
@@ -91,7 +94,10 @@ class Recorder:
         keys = [item.key for item in session.items if isinstance(item, CaseItem)]
         self._journal.write(self._suite.planner.event(keys))
         planned = by_target(keys)
-        self._waiting.extend(iter([*own, None]) for own in planned.values())
+        for target, own in planned.items():
+            if soak := self._run.soaks.get(target):
+                self._soakers[target] = Soaker(soak, self._request.most_rounds, self._journal, self._say)
+            self._waiting.append(self._soakers[target].work() if soak else iter([*own, None]))
         for target in () if self._distributed else self._request.targets:
             if target not in planned and target not in self._run.probes:  # so that the report names it
                 self._probe(target)
@@ -105,20 +111,47 @@ class Recorder:
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
             self._by_program, terminal.showfspath = terminal.showfspath, False  # or each case would get a line
-        done = yield
+        done = (yield from self._soak()) if self._run.soaks else (yield)
         # Each round was excused as it ended. Only now can it be seen that all of them failed.
         for (target, case, _), rounds in Summary([self._run], whole=False).no_flakes.items():
-            key, why = Key(target, f"{case} is no flake"), text.no_flake(len(rounds))
+            key, why = Key(target, f"{case} is no flake"), text.no_flake(sum(map(times, rounds)))
             self._unreported.append(msgspec.structs.replace(rounds[-1], key=key, summary=why, verdict="new"))
         self._report_the_unreported()
         return done
+
+    def _soak(self) -> Generator[None, object, object]:
+        """pytest is told of the results at the end, when like ones have been folded into one."""
+        for target in list(self._soakers)[:1]:
+            seconds = durations.words(self._run.soaks[target].seconds)
+            self._say(f"soaking for {seconds}; if it is stopped, go on with: gpuvet run --resume={self._run.folder}")
+        try:
+            with unheard(self._config, self, self._session):
+                return (yield)
+        finally:
+            self._soakers.clear()
+            self._session.testsfailed = self._session.testscollected = 0
+            self._unreported = [result for result in self._run.results() if result.outcome != "unfinished"]
+            self._report_the_unreported()
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_runtestloop")
+    def pytest_soak_without_workers(self, session: pytest.Session) -> bool | None:
+        if self._distributed or not self._soakers:
+            return None
+        for work in self._waiting:
+            self._suite.work_through(work, session)
+        return True
+
+    def _say(self, line: str) -> None:
+        if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
+            terminal.write_line(line)
+            terminal.flush()
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._report_the_unreported()  # any earlier, and pytest would count them as collection errors
         key = self._key(nodeid)
         self._journal.write(journal.Started(key))
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
-        if terminal and self._by_program and not terminal.showlongtestinfo:
+        if terminal and self._by_program and not self._soakers and not terminal.showlongtestinfo:
             program = key.case.partition("[")[0].partition(".")[0]
             terminal.write_fspath_result(self._suite.name(key._replace(case=program)), "")
 
@@ -128,6 +161,8 @@ class Recorder:
         for event in map(journal.decode, vars(report).pop("gpuvet", ())):
             self._record(event)
             result = event.result if isinstance(event, journal.Finished) else None
+        if self._soakers:
+            return (yield)
         result = result or vars(report).pop("gpuvet_result", None)
         self._report_the_unreported()
         xml = self._config.stash.get(xml_key, None)
@@ -149,7 +184,11 @@ class Recorder:
         if isinstance(event, journal.Finished):  # only the target's log keeps the values
             lines = event.result.lines
             event.result.lines = [line for line in lines if not line.startswith(VALUES)]
-        self._journal.write(event)
+        if isinstance(event, journal.Finished) and (soaker := self._soakers.get(event.result.key.target)):
+            if not soaker.record(event.result) or event.result.key.case == FREE_MEMORY:
+                return
+        else:
+            self._journal.write(event)
         if isinstance(event, journal.Probed) and event.result.failed:
             self._unreported.append(event.result)
         if isinstance(event, journal.Finished) and event.result.outcome != "blocked":
@@ -160,6 +199,8 @@ class Recorder:
                 print(f"\n{frame}{result.logs.get('output', '')}")
 
     def _report_the_unreported(self) -> None:
+        if self._soakers:
+            return
         waiting, self._unreported = self._unreported, []
         for result in waiting:
             if result.key not in self._reported:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import pytest
 
-from gpuvet import baseline, config, journal
+from gpuvet import baseline, config, durations, journal
 from gpuvet.errors import UserError
 from gpuvet.guest_runner.features import FEATURES
 from gpuvet.plugin import inputs, resume
@@ -52,7 +52,11 @@ class Request:
         options = resume.options(given, self.earlier) if self.earlier else given
 
         self.settings = _settings(options, file)
-        self.repeat = _integer(options, "repeat", 1, 100_000) or 1
+        self.duration = durations.parse(options["duration"]) if "duration" in options else 0
+        if self.duration and self.emit:
+            raise UserError("--emit runs nothing, so it takes no --duration")
+        self.most_rounds = _integer(options, "repeat", 1, 100_000)
+        self.repeat = 1 if self.duration else self.most_rounds or 1  # rounds that are planned beforehand
         self.shard = _shard(options.get("shard"))
         self.bisect = bool(options.get("bisect"))
         self.baseline = baseline.read(Path(options["baseline"])) if "baseline" in options else {}
@@ -66,7 +70,7 @@ class Request:
             _COUNTS, msgspec.json.decode(decided.get("counts", "{}"), type=Counts)
         )
         workers = getattr(pytest_config.option, "numprocesses", None) or 1
-        at_once = workers if isinstance(workers, int) else most_workers()
+        self.at_once = at_once = workers if isinstance(workers, int) else most_workers()
         self.targets = fleet.resolve(self.config, options.get("target", []), self.settings, self.counts, at_once)
         self.folder: Path | None = self.earlier.folder if self.earlier else None
         if folder := decided.get("folder") or options.get("out"):

@@ -9,7 +9,7 @@ from gpuvet.reports import text
 from gpuvet.result import Key
 
 _SWITCHES = ("canary", "keep_open", "strict")
-_FIXED = ("target", "level", "inject", "expected", "baseline", "repeat", "shard", "paths", *_SWITCHES)
+_FIXED = ("target", "level", "inject", "expected", "baseline", "repeat", "duration", "shard", "paths", *_SWITCHES)
 _DECIDE_SKIPS = ("require", "memory", "config")
 _FREE = (*_DECIDE_SKIPS, "isolate", "timeout_scale", "trace_calls", "no_block")
 
@@ -55,6 +55,9 @@ def withdrawn(earlier: journal.Run, now: dict[str, Any]) -> list[Key]:
 
 
 def left(earlier: journal.Run, now: dict[str, Any]) -> set[Key]:
+    if earlier.soaks:
+        again = {key.target for key in withdrawn(earlier, now)}
+        return {key for key in earlier.plan if key.target in again or not earlier.soaks[key.target].done}
     done = {key for key, result in earlier.finished.items() if result.outcome != "blocked"}
     return {*(earlier.plan.keys() - done), *withdrawn(earlier, now)}
 

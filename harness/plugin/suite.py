@@ -1,8 +1,10 @@
 """Cases as pytest items, whose node ids are their case ids, and running them."""
 
 import os
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,9 @@ import msgspec
 import pytest
 
 from gpuvet import baseline, failures, journal, progress
+from gpuvet.plugin.gauge import Gauge
 from gpuvet.plugin.plan import NEWER, Planner
-from gpuvet.plugin.queue import Numbers
+from gpuvet.plugin.queue import Numbers, Work
 from gpuvet.plugin.request import Request
 from gpuvet.reports import text
 from gpuvet.result import Key, Result, printable
@@ -37,6 +40,7 @@ class CaseItem(pytest.Item):
 
     def runtest(self) -> None:
         self.events += filter(None, [self.suite.probe(self.key.target)])
+        self.events += filter(None, [self.suite.gauge(self.key)])
         self.events.append(journal.Finished(self.suite.run(self.key, self.following)))
 
     def reportinfo(self) -> tuple[Path, int, str]:
@@ -68,6 +72,7 @@ class Suite:
         self._items: list[CaseItem] = []
         self._last: dict[str, Key] = {}  # each target's, where this process has the plan
         self._prepared: set[str] = set()
+        self._gauges = defaultdict[str, Gauge](Gauge)
         interrupt_on_termination()
         progress.keep_stderr()
 
@@ -105,6 +110,26 @@ class Suite:
             result.reproduce = request.settings.reproduce(target, request.seed, None)
             baseline.apply(request.baseline, result)
         return journal.Probed(facts, result)
+
+    def gauge(self, key: Key) -> journal.Finished | None:
+        """In a soak, the target's free memory, if a reading is due before that case."""
+        request, target = self.request, key.target
+        if not request.duration:
+            return None
+        if result := self._gauges[target].read(self._runners[target], key, request.seed_of(key.round)):
+            baseline.apply(request.baseline, result)
+        return result and journal.Finished(result)
+
+    def work_through(self, work: Work, session: pytest.Session) -> None:
+        """As pytest's own loop, but it makes each item only when its turn is near."""
+        items = (key and self.item(key) for key in work)
+        for item, following in pairwise(items):
+            session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+            if session.shouldfail:
+                raise session.Failed(session.shouldfail)
+            if session.shouldstop:
+                raise session.Interrupted(session.shouldstop)
+        self.close()
 
     def run(self, key: Key, following: Key | None) -> Result:
         """On a target that is open."""
@@ -162,7 +187,7 @@ class Suite:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._items = [item for item in session.items if isinstance(item, CaseItem)]
-        self._last = {item.key.target: item.key for item in self._items}
+        self._last = {item.key.target: item.key for item in self._items if not self.request.duration}
         # A native case may yet skip, as it may have on the host that emitted, so run() refuses those.
         python = dict.fromkeys(item.case.id for item in self._items if isinstance(item.case, PythonCase))
         if lost := [case for case in python if case in self.planner.lost]:
@@ -194,9 +219,8 @@ class Suite:
                 item.events.append(journal.Finished(Result(item.key, "broken", 0, summary, trace, verdict="new")))
             # As text, which xdist can carry to the controller.
             report.gpuvet = [msgspec.json.encode(event).decode() for event in item.events]
-            finished = item.events[-1]
-            assert isinstance(finished, journal.Finished)
-            fill_report(report, finished.result)
+            results = [event.result for event in item.events if isinstance(event, journal.Finished)]
+            fill_report(report, next((each for each in results if each.red), results[-1]))  # -x heeds a reading too
             item.events = []
         return report
 

@@ -1,10 +1,12 @@
 """An xdist worker. It collects nothing, and makes each item when the controller names it."""
 
 from collections.abc import Generator
+from contextlib import nullcontext
 from typing import Any
 
 import pytest
 
+from gpuvet.plugin.soaker import unheard
 from gpuvet.plugin.suite import Suite
 
 
@@ -21,8 +23,10 @@ class Worker:
     def pytest_runtestloop(self, session: Any) -> Generator[None, object, object]:
         self._pause = _Pause.from_parent(self._suite.programs, name="pause")
         items, session.items = session.items, self
+        senders = [plugin for plugin in session.config.pluginmanager.get_plugins() if hasattr(plugin, "sendevent")]
         try:
-            return (yield)
+            with unheard(session.config, session, *senders) if self._suite.request.duration else nullcontext():
+                return (yield)
         finally:
             session.items = items
 

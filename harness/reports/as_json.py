@@ -4,10 +4,12 @@ import json
 from typing import Any
 
 from gpuvet.journal import Run
-from gpuvet.reports import support
+from gpuvet.reports import support, text
 from gpuvet.reports.causes import Cause
+from gpuvet.reports.drift import Account, Drift
 from gpuvet.reports.history import History, Series, Story
 from gpuvet.reports.summary import Summary, tally
+from gpuvet.soak import Folded
 
 FORMAT = 1
 
@@ -25,6 +27,7 @@ def render(summary: Summary) -> str:
         "groups": [{"targets": each.targets, "facts": each.device, "tally": tally(each.results)} for each in groups],
         "outliers": [{"target": each.target, "why": each.why, "reasons": each.reasons} for each in outliers],
         "history": _history(summary.history) if summary.history.cases else None,
+        "soaks": [_soak(account) for account in summary.soaks],
         "functions": support.states(summary),
     }
     return json.dumps(report, indent=2) + "\n"
@@ -67,6 +70,42 @@ def _series(series: Series) -> dict[str, Any]:
         "values": [metric.value for metric in series.values],
         "words": series.words(),
     }
+
+
+def _soak(account: Account) -> dict[str, Any]:
+    soak = account.soak
+    return {
+        "target": soak.target,
+        "run": _run(account.run),
+        "seconds": soak.seconds,
+        "elapsed": soak.elapsed,
+        "complete": soak.done,
+        "rounds": soak.rounds,
+        "results": soak.count,
+        "failures": [_failure(result) for result in account.failures],
+        "free_memory": account.free and _drift(account.free),
+        "metrics": [_drift(drift) for drift in account.metrics],
+    }
+
+
+def _failure(result: Folded) -> dict[str, Any]:
+    return {
+        "case": result.key.case,
+        "outcome": text.outcome(result),
+        "red": result.red,
+        "summary": result.summary,
+        "times": result.times,
+        "rounds": result.rounds,
+        "first": {"elapsed": result.first, "time": text.clock(result), "round": result.key.round},
+        "last": {"elapsed": result.last},
+        "seeds": result.seeds,
+        "reproduce": result.reproduce,
+    }
+
+
+def _drift(drift: Drift) -> dict[str, Any]:
+    move = drift.move and drift.move._asdict()
+    return {**drift.name._asdict(), "drift": move, "words": drift.words(), "points": drift.points}
 
 
 def _cause(cause: Cause) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from gpuvet.reports import clues, symptoms, text
 from gpuvet.reports.groups import grouped
 from gpuvet.reports.suspects import Suspects
 from gpuvet.result import DRIVER_FAULTS, PROBE, Result
+from gpuvet.soak import times
 
 DRIVER = "driver"
 # These tell of the driver's state and not of one call's arguments, so from several functions they are one finding.
@@ -58,7 +59,10 @@ def find(results: Sequence[Result]) -> list[Cause]:
     alike = grouped(targets.values(), lambda own: frozenset(map(_likeness, own)))
     found = [cause for same in alike.values() for cause in _of_targets(same, passed.get(same[0][0].key.target, []))]
     causes = [*(_merged(found) if len(alike) > 1 else found), *_others(red)]
-    obstacles = Counter(result.summary.partition(" ended as ")[0] for result in results if result.outcome == "blocked")
+    obstacles = Counter[str]()
+    for result in results:
+        if result.outcome == "blocked":
+            obstacles[result.summary.partition(" ended as ")[0]] += times(result)
     for cause in causes:
         cause.blocked = sum(obstacles.pop(_as_obstacle(result), 0) for result in cause.results)
     return sorted(causes, key=lambda cause: (not cause.blames_driver, -len(cause.cases), -cause.blocked))

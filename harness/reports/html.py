@@ -13,6 +13,7 @@ import jinja2
 from markupsafe import Markup
 from msgspec.structs import replace
 
+from gpuvet import durations
 from gpuvet.reports import case_list, metrics, opening, plots, support, text, traits
 from gpuvet.reports.causes import Cause, find
 from gpuvet.reports.compare import Comparison, comparable
@@ -79,7 +80,7 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
     )
     environment.globals |= {"amount": metrics.amount, "number": metrics.number, "text": text}
     environment.globals |= {"bar": _bar, "reach_of": _reach, "address": _address, "extent": opening.extent}
-    environment.globals |= {"plots": plots, "when": when, "tally": tally}
+    environment.globals |= {"plots": plots, "when": when, "tally": tally, "duration": durations.words}
     environment.filters["printable"] = printable
     return environment.get_template("report.html.j2").render(
         verdict=verdict,
@@ -91,6 +92,7 @@ def _page(verdict: str, tone: str, labels: list[str], summary: Summary | None, c
         headings=list(headed),
         fleet=fleet,
         history=alone.history if alone and alone.history.cases else None,
+        soaks=alone.soaks if alone else [],
         last_failures={result.key[:2]: result.key.round for result in results if result.failed},
         most_cards=_CARDS,
         drivers=_drivers(facts),

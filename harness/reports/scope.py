@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from gpuvet.journal import Run, Scope
 from gpuvet.reports import merging, text
 from gpuvet.result import DRIVER_FAULTS, PROBE, printable
+from gpuvet.soak import FREE_MEMORY, WHOLE
 
 _MOST_NOTES = 40
+_NOT_CASES = (PROBE, FREE_MEMORY, WHOLE)
 
 
 def lines(runs: Sequence[Run]) -> list[str]:
@@ -24,7 +26,7 @@ def _parts(shards: Sequence[Run]) -> Iterator[str]:
     if "fuzz" in options:
         yield f"random {'kernels' if options.get('kernels') else 'sequences of calls'}, and none of the suite's cases"
         return
-    results = [result for run in shards for result in run.results() if result.key.case != PROBE]
+    results = [result for run in shards for result in run.results() if result.key.case not in _NOT_CASES]
     ran = {result.key.case for result in results if result.outcome in ("pass", *DRIVER_FAULTS)}
     skipped = {result.key.case for result in results if result.outcome == "skip"} - ran
     others = {result.key.case for result in results} - ran - skipped

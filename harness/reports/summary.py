@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import get_args
 
@@ -12,13 +12,16 @@ from gpuvet import baseline
 from gpuvet.journal import Run
 from gpuvet.reports import merging, scope, standing_out, text
 from gpuvet.reports.causes import Cause, find
+from gpuvet.reports.drift import Account
 from gpuvet.reports.fleet import Fleet
 from gpuvet.reports.groups import grouped
 from gpuvet.reports.history import LEAST_RUNS, History
 from gpuvet.result import DRIVER_FAULTS, PROBE, Key, Outcome, Result
+from gpuvet.soak import Folded, times
 
 GREEN, RED, NOTHING_RAN = 0, 1, 5
 _SHOWN = 10
+_MOST_COPIES = 100  # more rounds than it takes to tell a steady failure from a flake
 _ONE_BY_ONE = 4  # more targets than this are told in groups
 
 
@@ -29,7 +32,7 @@ class Summary:
         self.runs = runs = merging.in_order(runs) if len(runs) >= LEAST_RUNS else runs
         results = [*merging.results(runs), *(merging.missing_shards(runs) if whole else ())]
         flaky = _rounds([result for result in results if result.baseline == baseline.FLAKE])
-        self.no_flakes = {key: rounds for key, rounds in flaky.items() if baseline.always_fails(rounds)}
+        self.no_flakes = {key: rounds for key, rounds in flaky.items() if baseline.always_fails(unfolded(rounds))}
         unexcused = {result.key for rounds in self.no_flakes.values() for result in rounds}
         self.results = [msgspec.structs.replace(r, verdict="changed") if r.key in unexcused else r for r in results]
         self.facts = {target: facts for run in runs for target, facts in run.facts.items()}
@@ -46,6 +49,12 @@ class Summary:
     @cached_property
     def history(self) -> History:
         return History(self.runs if len(self.runs) >= LEAST_RUNS else [])
+
+    @cached_property
+    def soaks(self) -> list[Account]:
+        """Those with something to tell come first."""
+        accounts = [Account(run, soak) for run in self.runs for soak in run.soaks.values()]
+        return sorted(accounts, key=lambda account: not account.eventful)
 
     @cached_property
     def fleet(self) -> Fleet | None:
@@ -94,18 +103,24 @@ class Summary:
         if self.fleet and (self.in_groups or self.fleet.outliers):
             yield from self.fleet.outlier_lines()
         yield from self.history.lines()
+        for account in self.soaks[:_ONE_BY_ONE]:
+            yield from account.lines(2 * _SHOWN // min(len(self.soaks), _ONE_BY_ONE))
+        if rest := self.soaks[_ONE_BY_ONE:]:
+            eventful = [account.soak.target for account in rest if account.eventful]
+            among = f"failures or drift on {text.targets(eventful)}" if eventful else "none has a failure or drift"
+            yield f"and {len(rest)} more soaks, which --json lists; {among}"
 
     def remarks(self) -> Iterator[str]:
         """Skips, known defects and flakes, notes and rates. A fleet or a history needs most of the screen."""
         room = 3 if self.in_groups or self.history.cases else 2 * _SHOWN
         for outcome in ("skip", "blocked", "unfinished"):
-            reasons = Counter(_reason(result) for result in self.results if result.outcome == outcome)
+            reasons = _count((result for result in self.results if result.outcome == outcome), _reason)
             yield from text.few([f"{count} {outcome}: {reason}" for reason, count in reasons.most_common()], room)
         yield from self._defects_in_brief() if self.causes and len(list(self.defects())) > 3 else self.defects()
         flakes = [result for result in self.results if result.verdict == "flaky"]
         yield from text.few([f"known flake {self.name(result)}: {result.outcome}" for result in flakes], room)
         for key, rounds in self.no_flakes.items():
-            yield f"{text.name(key, len(self.targets) > 1)} is {text.no_flake(len(rounds))}"
+            yield f"{text.name(key, len(self.targets) > 1)} is {text.no_flake(sum(map(times, rounds)))}"
         yield from text.few(list(self._notes()), min(room, _SHOWN))
         yield from text.few(list(self._rates()), room) if self.in_groups else self._rates()
 
@@ -130,15 +145,14 @@ class Summary:
         return [*scope.lines(self.runs), *text.few(list(merging.changed_targets(self.runs)), _SHOWN)]
 
     def _notes(self) -> Iterator[str]:
-        noted: dict[str, list[Result]] = {}
-        for result in self.results:
-            for note in result.notes:
-                noted.setdefault(note, []).append(result)
-        for note, (first, *others) in noted.items():
-            yield f"note, {self.name(first)}{f' and {len(others)} more' if others else ''}: {note}"
+        notes = [(note, (r.key, 1)) for r in self.results if not isinstance(r, Folded) for note in r.notes]
+        notes += [each for run in self.runs for soak in run.soaks.values() for each in soak.notes.items()]
+        for note, same in grouped(notes, lambda each: each[0]).items():
+            first, others = text.name(same[0][1][0], len(self.targets) > 1), sum(count for _, (_, count) in same) - 1
+            yield f"note, {first}{f' and {others} more' if others else ''}: {note}"
 
     def _rates(self) -> Iterator[str]:
-        untold = [result for result in self.results if result.key[:2] not in self.history.cases]
+        untold = [r for r in self.results if r.key[:2] not in self.history.cases and not isinstance(r, Folded)]
         repeated = {key: results for key, results in _rounds(untold).items() if len(results) > 1}
         steady = 0
         for key, results in repeated.items():
@@ -161,14 +175,26 @@ def _counts_as_run(result: Result) -> bool:
 
 
 def tally(results: Sequence[Result]) -> str:
-    counts = Counter(map(text.outcome, results))
+    counts = _count(results, text.outcome)
     words = (*get_args(Outcome), text.TOOLCHAIN, text.DEFECT)
     parts = [f"{counts[word]} {word}" for word in words if counts[word]]
-    verdicts = Counter(result.verdict for result in results if result.baseline or not result.excused)
+    verdicts = _count((r for r in results if r.baseline or not r.excused), lambda result: result.verdict)
     against = [
         f"{verdicts[verdict]} {verdict}" for verdict in ("known", "flaky", "changed", "fixed") if verdicts[verdict]
     ]
     return (", ".join(parts) or "no cases") + (f" (baseline: {', '.join(against)})" if against else "")
+
+
+def unfolded(results: Iterable[Result]) -> list[Result]:
+    """For the baseline's rules, which count rounds."""
+    return [result for result in results for _ in range(min(times(result), _MOST_COPIES))]
+
+
+def _count(results: Iterable[Result], word: Callable[[Result], str]) -> Counter[str]:
+    counts = Counter[str]()
+    for result in results:
+        counts[word(result)] += times(result)
+    return counts
 
 
 def _rounds(results: Sequence[Result]) -> dict[Key, list[Result]]:

@@ -1,11 +1,13 @@
 """The words that every report shares: a failure's evidence, a target's facts, a run's labels."""
 
 import re
+import time
 from collections.abc import Sequence
 
-from gpuvet import hosts
+from gpuvet import durations, hosts
 from gpuvet.journal import Run
 from gpuvet.result import Facts, Key, KnownDefect, Result
+from gpuvet.soak import Folded
 
 SOFTWARE = "SOFTWARE DEVICE: no GPU driver was validated"
 DEFECT, TOOLCHAIN = "known defect", "suspect toolchain"  # kinds of `wrong` that are counted apart
@@ -74,8 +76,20 @@ def anonymous(words: str, target: str) -> str:
     return re.sub(rf"(?<![\w.]){re.escape(target.partition(':')[0])}(?!\w)", "HOST", words)
 
 
+def rate(result: Folded) -> str:
+    share = f"{result.times:,} of {result.rounds:,} rounds ({100 * result.times / result.rounds:.3g}%)"
+    first = f"first after {durations.words(result.first)} ({clock(result)}, seed {result.seed})"
+    return f"{share}, {first}" + (f", last after {durations.words(result.last)}" if result.times > 1 else "")
+
+
+def clock(result: Folded) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(result.time))
+
+
 def evidence(result: Result, log_characters: int = _LOG_CHARACTERS) -> str:
     lines = [headline(result), *(f"  {line}" for line in result.details)]
+    if isinstance(result, Folded) and result.failed and result.outcome != "blocked":
+        lines.insert(1, f"  in {rate(result)}")
     lines += [f"  note: {note}" for note in result.notes]
     if result.calls:
         lines += ["last driver calls:", *(f"  {call}" for call in result.calls)]

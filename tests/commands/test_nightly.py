@@ -169,9 +169,9 @@ def test_junit_stays_under_gitlabs_limit_whatever_targets_print(tmp_path):
 
 
 def test_a_newer_or_damaged_journal_is_refused_by_name(project):
-    project.write("future/journal.jsonl", '{"event": "overture", "format": 2}\n')
+    project.write("future/journal.jsonl", '{"event": "overture", "format": 3}\n')
     done = project.gpuvet("report", "future")
-    assert done.status == 4 and "future has journal format 2, from a newer gpuvet" in done.text
+    assert done.status == 4 and "future has journal format 3, from a newer gpuvet" in done.text
     writer = journal.Writer(journal.new_run(project.path / "torn", 1, {"target": ["t"]}), resume=False)
     writer.close()
     with (project.path / "torn/journal.jsonl").open("a") as file:

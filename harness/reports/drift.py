@@ -1,0 +1,127 @@
+"""What a soak shows over its time: each failure's rate and first time, and drift in metrics and in free memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+from typing import Literal, NamedTuple
+
+from gpuvet import durations
+from gpuvet.journal import Run
+from gpuvet.reports import metrics, text, trends
+from gpuvet.soak import Point, Soak
+
+_LEAST_MIB = 4  # drivers hand out memory in pieces of 2 MiB
+_FALLS, _LEAST_READINGS = 0.8, 16  # so many falls from one reading to the next are a leak, even if it is freed at times
+
+
+class Move(NamedTuple):
+    kind: Literal["step", "slide"]
+    before: float
+    after: float
+    per_round: float  # of a slide
+    at: float | None = None  # a step's time
+
+
+@dataclass
+class Drift:
+    name: metrics.Name  # free memory has no case
+    points: list[Point]
+    move: Move | None
+
+    @property
+    def told(self) -> bool:
+        """Whether there were readings enough to look for drift."""
+        return len(self.points) >= trends.LEAST_VALUES
+
+    def words(self) -> str:
+        move, unit = self.move, self.name.unit
+        if not move:
+            level = f"{metrics.number(median(point.value for point in self.points))} {unit}".strip()
+            return f"no drift, at about {level}" if self.told else f"{level}, in too few readings to show drift"
+        rose = move.after > move.before
+        ends = f"{metrics.number(move.before)} to {metrics.number(move.after)} {unit}".strip()
+        if self.name.case:
+            size = f"{abs(move.after / move.before - 1):.0%}"
+            way = {1: ", slower", -1: ", faster", 0: ""}[metrics.direction(unit) * (1 if rose else -1)]
+        elif move.at is None:
+            size, way = f"{metrics.number(abs(move.per_round), 3)} MiB a round", "" if rose else ", as in a leak"
+        else:
+            size, way = f"{metrics.number(abs(move.after - move.before))} MiB", ""
+        when = "" if move.at is None else f" after {durations.words(move.at)}"
+        return f"{'slid' if move.at is None else 'stepped'} {'up' if rose else 'down'} {size}{when}: {ends}{way}"
+
+
+class Account:
+    """Of one target's soak."""
+
+    def __init__(self, run: Run, soak: Soak) -> None:
+        self.run, self.soak = run, soak
+        failed = [result for result in soak.kept() if result.failed and result.outcome != "blocked"]
+        self.failures = sorted(failed, key=lambda result: (not result.red, result.first))
+        self.metrics = []
+        for name, series in soak.metrics.items():
+            points = series.points()
+            move = _move(points, trends.find([point.value for point in points]))
+            self.metrics.append(Drift(metrics.Name(*name), points, move))
+        self.metrics.sort(key=lambda drift: not drift.move)
+        points = soak.free.points()
+        self.free = Drift(metrics.Name("", "free memory", "MiB"), points, _leak(points)) if points else None
+
+    @property
+    def eventful(self) -> bool:
+        return any(result.red for result in self.failures) or any(each.move for each in self.drifts())
+
+    def drifts(self) -> list[Drift]:
+        return [*filter(None, [self.free]), *self.metrics]
+
+    def heading(self) -> str:
+        soak = self.soak
+        extent = f"{durations.words(soak.elapsed)} of {durations.words(soak.seconds)}"
+        return f"soak of {soak.target}: {extent}, {soak.rounds:,} rounds, {soak.count:,} results"
+
+    def free_words(self) -> str:
+        return self.free.words() if self.free else f"not read{f' ({self.soak.unread})' * bool(self.soak.unread)}"
+
+    def remarks(self) -> Iterator[str]:
+        steady = sum(each.told and not each.move for each in self.metrics)
+        unknown = sum(not each.told for each in self.metrics)
+        if steady:
+            yield f"no drift in {steady} metric{'s' * (steady > 1)}"
+        if unknown:
+            yield f"too few rounds to show drift in {unknown} metric{'s' * (unknown > 1)}"
+        if self.soak.overflowed:
+            yield "there were more different notes or metrics than a report keeps; the journal has them all"
+
+    def lines(self, room: int) -> Iterator[str]:
+        yield self.heading()
+        for result in self.failures[:room]:
+            yield f"  {result.key.case} {text.outcome(result)}{' (known)' * (not result.red)}: {text.rate(result)}"
+            if result.red and result.reproduce:
+                yield f"    {result.reproduce}"
+        if self.failures[room:]:
+            yield f"  and {len(self.failures) - room} more failures, which --json lists"
+        yield f"  free memory: {self.free_words()}"
+        moved = [f"{each.name}: {each.words()}" for each in self.metrics if each.move]
+        yield from (f"  {line}" for line in (*text.few(moved, room, "metrics, which --json lists"), *self.remarks()))
+
+
+def _move(points: list[Point], trend: trends.Trend | None) -> Move | None:
+    if not trend:
+        return None
+    per_round = (trend.after - trend.before) / max(1, points[-1].round - points[0].round)
+    if trend.step:
+        return Move("step", trend.before, trend.after, 0, points[trend.step].elapsed)
+    return Move("slide", trend.before, trend.after, per_round)
+
+
+def _leak(points: list[Point]) -> Move | None:
+    values = [point.value for point in points]
+    slopes = [(b.value - a.value) / max(1, b.round - a.round) for a, b in pairwise(points)]
+    keeps_falling = len(points) >= _LEAST_READINGS and sum(slope < 0 for slope in slopes) >= _FALLS * len(slopes)
+    if keeps_falling and values[0] - min(values) >= _LEAST_MIB:
+        return Move("slide", values[0], min(values), median(slopes))
+    trend = trends.linear(values, _LEAST_MIB)
+    # A neighbour that comes and goes lowers some readings. A leak lowers the best ones too.
+    some = max(3, len(values) // 4)
+    return _move(points, trend) if abs(max(values[:some]) - max(values[-some:])) >= _LEAST_MIB / 2 else None
