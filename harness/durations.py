@@ -23,7 +23,7 @@ def parse(text: str) -> float:
 
 def words(seconds: float) -> str:
     """In its two largest units."""
-    left, parts = int(seconds), []
+    left, parts = int(seconds), list[str]()
     for name, unit in _UNITS.items():
         count, left = divmod(left, unit)
         if count or parts:

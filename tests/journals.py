@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpuvet import journal
 from gpuvet.result import PROBE, Facts, Key, Metric, Result
+from gpuvet.soak import FREE_MEMORY
 
 ATTRIBUTES = {"COMPUTE_CAPABILITY_MAJOR": 9, "COMPUTE_CAPABILITY_MINOR": 0, "MAX_PITCH": 4096, "PCI_BUS_ID": 1}
 
@@ -99,3 +100,17 @@ def month(folder):
         known = facts(release="590.2" if day >= 25 else "580.1", kernel="6.8" if day >= 10 else "6.1")
         runs.append(write(folder / f"night-{day * 7 % 31}", results, known, day=day))
     return runs
+
+
+def soaked(folder, rounds, results_of, also=()):
+    """A soak whose rounds take a second each. `also` names cases that it planned, and never ran."""
+    writer = journal.Writer(journal.new_run(folder, 7, {"target": ["gpu"], "duration": f"{rounds}s"}), resume=False)
+    writer.write(journal.Probed(facts(), result(PROBE)))
+    cases = [each.key.case for each in results_of(1) if each.key.case != FREE_MEMORY]
+    writer.write(journal.Plan([Key("gpu", case) for case in (*cases, *also)], seconds=rounds))
+    for round in range(1, rounds + 1):
+        for each in results_of(round):
+            writer.write(journal.Finished(replace(each, key=each.key._replace(round=round), seed=round), round))
+    writer.write(journal.Soaked("gpu"))
+    writer.close()
+    return writer.run

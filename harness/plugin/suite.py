@@ -116,9 +116,10 @@ class Suite:
         request, target = self.request, key.target
         if not request.duration:
             return None
-        if result := self._gauges[target].read(self._runners[target], key, request.seed_of(key.round)):
-            baseline.apply(request.baseline, result)
-        return result and journal.Finished(result)
+        if not (result := self._gauges[target].read(self._runners[target], key, request.seed_of(key.round))):
+            return None
+        baseline.apply(request.baseline, result)
+        return journal.Finished(result)
 
     def work_through(self, work: Work, session: pytest.Session) -> None:
         """As pytest's own loop, but it makes each item only when its turn is near."""
