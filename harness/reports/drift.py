@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median
+from statistics import median, quantiles
 from typing import Literal, NamedTuple
 
 from gpuvet import durations
@@ -11,6 +11,9 @@ from gpuvet.journal import Run
 from gpuvet.reports import metrics, text, trends
 from gpuvet.soak import Point, Soak
 
+_WARM_UP = 3  # points of a metric that are not judged, or a tenth if that is more: clocks rise and caches fill
+_SIDE = 5  # points before and after a metric's move, or a tenth if that is more, so that a busy spell makes none
+_GAP = 1.05  # between the usual values before and those after
 _LEAST_MIB = 4  # drivers hand out memory in pieces of 2 MiB
 _FALLS, _LEAST_READINGS = 0.8, 16  # so many falls from one reading to the next are a leak, even if it is freed at times
 
@@ -32,13 +35,15 @@ class Drift:
     @property
     def told(self) -> bool:
         """Whether there were readings enough to look for drift."""
-        return len(self.points) >= trends.LEAST_VALUES
+        return len(self.points) >= (_WARM_UP + 2 * _SIDE if self.name.case else trends.LEAST_VALUES)
 
     def words(self) -> str:
         move, unit = self.move, self.name.unit
         if not move:
-            level = f"{metrics.number(median(point.value for point in self.points))} {unit}".strip()
-            return f"no drift, at about {level}" if self.told else f"{level}, in too few readings to show drift"
+            if self.told:
+                return f"no drift, at about {metrics.number(median(each.value for each in self.points))} {unit}".strip()
+            each = ", ".join(metrics.number(point.value) for point in self.points)
+            return f"too few rounds to show drift: {each} {unit}".strip()
         rose = move.after > move.before
         ends = f"{metrics.number(move.before)} to {metrics.number(move.after)} {unit}".strip()
         if self.name.case:
@@ -62,8 +67,7 @@ class Account:
         self.metrics = []
         for name, series in soak.metrics.items():
             points = series.points()
-            move = _move(points, trends.find([point.value for point in points]))
-            self.metrics.append(Drift(metrics.Name(*name), points, move))
+            self.metrics.append(Drift(metrics.Name(*name), points, _shift(points)))
         self.metrics.sort(key=lambda drift: not drift.move)
         points = soak.free.points()
         self.free = Drift(metrics.Name("", "free memory", "MiB"), points, _leak(points)) if points else None
@@ -113,6 +117,20 @@ def _move(points: list[Point], trend: trends.Trend | None) -> Move | None:
     if trend.step:
         return Move("step", trend.before, trend.after, 0, points[trend.step].elapsed)
     return Move("slide", trend.before, trend.after, per_round)
+
+
+def _shift(points: list[Point]) -> Move | None:
+    """Timings wander, and jump between levels. So a trend counts only if it leaves the range that was usual before."""
+    points = points[max(_WARM_UP, len(points) // 10) :]
+    values, side = [point.value for point in points], max(_SIDE, len(points) // 10)
+    if len(values) < 2 * side or not (trend := trends.find(values)):
+        return None
+    quarter = max(side, len(values) // 4)
+    parts = (values[: trend.step], values[trend.step :]) if trend.step else (values[:quarter], values[-quarter:])
+    if min(map(len, parts)) < side:
+        return None
+    lower, upper = sorted(quantiles(part, n=20, method="inclusive") for part in parts)
+    return _move(points, trend) if upper[0] >= _GAP * lower[-1] else None
 
 
 def _leak(points: list[Point]) -> Move | None:

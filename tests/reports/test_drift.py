@@ -59,6 +59,26 @@ def test_a_metric_that_steps_or_slides_is_named(tmp_path):
     assert summary.results[1].metrics["speed"].value == pytest.approx(12.5, rel=0.05)
 
 
+@pytest.mark.parametrize("rounds", [8, 20, 60, 400])
+def test_timings_that_warm_up_jump_or_meet_a_busy_spell_do_not_drift(tmp_path, rounds):
+    dice = random.Random(rounds)
+    calm = {
+        "cold": lambda round: 1 + (round <= 3),
+        "warming": lambda round: 1 + 0.6**round,
+        "two_levels": lambda round: dice.choice([1, 1.5]),
+        "busy_at_the_end": lambda round: 1 + (round > rounds - 4),
+        "busy_midway": lambda round: 1 + (0.5 < round / rounds < 0.8),
+    }
+    cases = {f"p/{name}{trial}": value for name, value in calm.items() for trial in range(5)}
+
+    def one(round):
+        return [timed(value(round) * dice.gauss(1, 0.02), case=case) for case, value in cases.items()]
+
+    [account] = Summary([soaked(tmp_path, rounds, one)]).soaks
+    assert [each.name.case for each in account.metrics if each.move] == []
+    assert list(account.remarks()) == [f"{'too few rounds to show' if rounds == 8 else 'no'} drift in 25 metrics"]
+
+
 def test_a_longer_soak_takes_no_more_memory_to_report(tmp_path):
     def one(round):
         noisy = result("a/bad", "wrong", summary=f"{round} is off", notes=[f"note {round}"], logs={"out": "x" * 500})
