@@ -4,6 +4,7 @@ Compilers report the files that they read, but not those that they looked for in
 name by which a file may have been asked for, and the folders searched: a new file under such a name is a change.
 """
 
+import fcntl
 import hashlib
 import json
 import os
@@ -11,8 +12,8 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from stat import S_ISDIR, S_ISLNK
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from gpuvet.files import cached, fingerprint
 
 _LARGE = 16 << 10  # a larger file is known by its inode and ctime, which is quicker than reading it
 _CLOCK_TICK = 0.02  # file times lag the clock by less than this
+_TURN_SECONDS = 60  # a run that was stopped while it compiled holds up others no longer than this
 # Names that a compiler may not report: one that was only tested for, or was skipped under `#pragma once`.
 _NAMED = re.compile(rb'(?:has_include\w*\s*\(|#\s*include\w*)\s*["<]([^">\n\0]+)[">]', re.IGNORECASE)
 # What may depend on a file that is neither reported nor named: __has_include through a macro, and .incbin.
@@ -60,13 +62,13 @@ def build(kind: str, key: str, compile_into: Callable[[Path], Inputs]) -> Path:
     """A folder of what `compile_into` makes, named by its content. `key` stands for the compiler and its options."""
     root = platformdirs.user_cache_path("gpuvet") / kind
     record_file = root / f"{key}.json"
-    with suppress(OSError, ValueError, TypeError):
-        name, state, lists = json.loads(record_file.read_bytes())
-        if _state(_Record(*lists).paths()) == state and (root / name).is_dir():
-            return root / name
+    if folder := _kept(record_file):
+        return folder
 
     root.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="draft-", dir=root) as scratch:
+    with _in_turn(root / f"{key}.lock"), tempfile.TemporaryDirectory(prefix="draft-", dir=root) as scratch:
+        if folder := _kept(record_file):
+            return folder
         draft, output = Path(scratch, "record"), Path(scratch, "output")
         output.mkdir()
         started = time.time_ns()
@@ -82,6 +84,34 @@ def build(kind: str, key: str, compile_into: Callable[[Path], Inputs]) -> Path:
                 if not any(_changed_since(started, path) for path in paths):
                     draft.replace(record_file)
     return folder
+
+
+def _kept(record_file: Path) -> Path | None:
+    with suppress(OSError, ValueError, TypeError):
+        name, state, lists = json.loads(record_file.read_bytes())
+        folder: Path = record_file.parent / name
+        if _state(_Record(*lists).paths()) == state and folder.is_dir():
+            return folder
+    return None
+
+
+@contextmanager
+def _in_turn(path: Path) -> Iterator[None]:
+    """A fleet's workers all want the same build at once. One makes it, which spares the rest its time and memory."""
+    with path.open("a") as file:
+        deadline = time.monotonic() + _TURN_SECONDS
+        with suppress(OSError):  # the lock only saves work, so a file system may lack it
+            while not _lock(file.fileno()) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        yield
+
+
+def _lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _record(inputs: Inputs) -> _Record | None:

@@ -1,13 +1,15 @@
 """A build is reused until anything that the compiler would read has changed, and no longer."""
 
+import fcntl
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from conftest import need
 from gpuvet.errors import Broken
-from gpuvet.toolchain import nvcc
+from gpuvet.toolchain import cache, nvcc
 from gpuvet.toolchain.nvrtc import Nvrtc
 
 OLD, NEW = "#define V 111111\n", "#define V 222222\n"
@@ -156,6 +158,27 @@ def test_builds_at_once_keep_their_own_headers(project):
         compiler = Nvrtc()
         builds = [compiler.start(source, "compute_75") for source in sources]
         assert all(text.split()[-1] in (build.result() / "ptx").read_text() for build in builds)
+
+
+@pytest.mark.parametrize("build", ["nvrtc"], indirect=True)
+def test_workers_that_want_one_build_at_once_compile_it_once(build):
+    build.source(OLD)
+    with ThreadPoolExecutor(4) as workers:
+        values = [workers.submit(build.value) for _ in range(4)]
+    assert ([value.result() for value in values], build.compilations) == ([111111] * 4, 1)
+
+
+@pytest.mark.parametrize("build", ["nvrtc"], indirect=True)
+def test_a_run_that_was_stopped_while_compiling_does_not_stop_another(build, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(cache, "_TURN_SECONDS", 0.1)
+    build.source(OLD)
+    build.value()
+    build.source(NEW)
+    (lock,) = build.built.parent.glob("*.lock")
+    with lock.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert build.value() == 222222
 
 
 @pytest.mark.parametrize("build", ["nvrtc"], indirect=True)
