@@ -1,8 +1,11 @@
 """Many targets, as groups of machines that are alike and the few that stand out."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -19,6 +22,7 @@ _WIDTH = 200
 class Outlier:
     target: str
     reasons: dict[str, list[str]] = field(default_factory=dict)  # under "outcome", "facts" and "metrics"
+    gist: set[str] = field(default_factory=set)  # the reasons, less figures and addresses that are the machine's own
 
     @property
     def why(self) -> str:
@@ -44,16 +48,21 @@ class Fleet:
         known = {name: facts[name] for name in results if name in facts and facts[name].gpu}
         self._facts = _even_memory({name: own for name, own in known.items() if own.features or name not in probes})
         self._devices = {name: traits.device(own) for name, own in self._facts.items()}
+        self._passed = {r.key.case for own in results.values() for r in own if r.outcome == "pass" or r.excused}
         kinds = self._kinds()
+        refused = {name: probe for name, probe in probes.items() if probe.outcome not in ("pass", "unfinished")}
+        for name, probe in refused.items():
+            said = text.anonymous(probe.summary.partition("\n")[0], name)
+            reason = f"the probe ended as {probe.outcome}: {said}"
+            self._add(name, "outcome", reason, re.sub(r"\d+", "", reason))
         for members, strays in kinds:
-            self._by_outcome([*members, *strays])
+            self._by_outcome([name for name in (*members, *strays) if name not in refused])
             self._by_setup(members)
             self._by_metrics(members)
+        for names in grouped(self._devices, lambda name: traits.hardware(self._devices[name])).values():
+            self._by_metrics(names)  # a driver that is slow is usual within its own kind
+        self._explain_whole_kinds([members for members, _ in kinds])
         unknown = [name for name in results if name not in self._facts]
-        for name in unknown:
-            if name in probes and probes[name].outcome != "unfinished":
-                said = text.anonymous(probes[name].summary.partition("\n")[0], name)
-                self._add(name, "outcome", f"the probe ended as {probes[name].outcome}: {said}")
         self.outliers = [self._found[name] for name in sorted(self._found)]
         self.groups: list[Group] = []
         for members in (*(members for members, _ in kinds), unknown):
@@ -63,7 +72,7 @@ class Fleet:
 
     def alike_outliers(self) -> list[list[Outlier]]:
         """Those that stand out for the same reasons, together."""
-        return list(grouped(self.outliers, lambda outlier: repr(outlier.reasons)).values())
+        return list(grouped(self.outliers, lambda outlier: frozenset(outlier.gist)).values())
 
     def group_lines(self, tally: Callable[[Sequence[Result]], str]) -> list[str]:
         lines = [
@@ -74,11 +83,16 @@ class Fleet:
     def outlier_lines(self) -> Iterator[str]:
         count = len(self.outliers)
         yield f"{count} outlier{'s' * (count > 1)}:" if count else "no outliers"
-        odd = [f"{text.targets([each.target for each in same])}: {same[0].why}" for same in self.alike_outliers()]
+        odd = []
+        for same in self.alike_outliers():
+            example = f", such as {same[0].target}" * any(each.why != same[0].why for each in same)
+            odd.append(f"{text.targets([each.target for each in same])}{example}: {same[0].why}")
         yield from (f"  {text.cut(line, _WIDTH)}" for line in text.few(odd, 15, "reasons, which --json lists"))
 
-    def _add(self, target: str, by: str, reason: str) -> None:
-        self._found.setdefault(target, Outlier(target)).reasons.setdefault(by, []).append(reason)
+    def _add(self, target: str, by: str, reason: str, gist: str = "") -> None:
+        outlier = self._found.setdefault(target, Outlier(target))
+        outlier.reasons.setdefault(by, []).append(reason)
+        outlier.gist.add(gist or reason)
 
     def _about(self, device: traits.Traits) -> str:
         """With whatever tells it from a larger group that reads the same."""
@@ -103,6 +117,14 @@ class Fleet:
                 self._add(name, "facts", reason)
         return kinds
 
+    def _explain_whole_kinds(self, kinds: list[list[str]]) -> None:
+        """Where all of a kind stand out, it has no group to tell what they share."""
+        sound = [self._devices[names[0]] for names in kinds if not self._found.keys() >= set(names)]
+        for names in (names for names in kinds if sound and self._found.keys() >= set(names)):
+            own = self._devices[names[0]]
+            for name, reason in product(names, _against(own, min(sound, key=partial(_distance, own)))):
+                self._add(name, "facts", reason)
+
     def _by_setup(self, members: list[str]) -> None:
         setups = {name: traits.setup(self._facts[name]) for name in members}
         for trait in dict.fromkeys(trait for own in setups.values() for trait in own):
@@ -112,28 +134,31 @@ class Fleet:
                 self._add(name, "facts", f"{trait} {values[name]}, not {usual}")
 
     def _by_outcome(self, names: list[str]) -> None:
-        cases: dict[str, dict[str, str]] = {PROBE: dict.fromkeys(names, "pass")}
+        cases: dict[str, dict[str, str]] = {}
         for result in (result for name in names for result in self._results[name]):
             own, name = cases.setdefault(result.key.case, {}), result.key.target
-            said_nothing = result.outcome == "unfinished" or result.verdict == "flaky"
+            said_nothing = result.outcome == "unfinished" or result.verdict in ("flaky", "known")
             if not said_nothing and own.get(name, "pass") in ("pass", "skip"):  # the first round that failed counts
                 own[name] = "pass" if result.excused else result.outcome
         odd: dict[str, dict[tuple[str, str], list[str]]] = {}
         for case, outcomes in cases.items():
             counts, rare = Counter(outcomes.values()), set(standing_out.rare(outcomes))
-            usual = max(counts, key=lambda outcome: (counts[outcome], outcome == "pass"), default="")
             for name, outcome in outcomes.items():
-                if outcome != usual and (name in rare or (usual == "pass" and outcome != "skip")):
+                passes_elsewhere = outcome != "skip" and case in self._passed
+                if outcome != "pass" and (passes_elsewhere or name in rare):
+                    usual = "pass" if passes_elsewhere else counts.most_common(1)[0][0]
                     odd.setdefault(name, {}).setdefault((outcome, usual), []).append(case)
         for name, ways in odd.items():
             for (outcome, usual), ids in sorted(ways.items(), key=lambda way: way[0][0] in ("skip", "blocked")):
                 self._add(name, "outcome", f"{outcome}, not {usual}, in {text.some(ids, 1)}")
 
     def _by_metrics(self, names: list[str]) -> None:
+        told = {name for name in names if name in self._found and "metrics" in self._found[name].reasons}
         slow = standing_out.slow({name: metrics.pooled(self._results[name]) for name in names})
         for target, ratio in sorted(slow, key=lambda each: -(each[1].slowdown or 0)):
             figures = f"{metrics.amount(ratio.b)}, not {metrics.amount(ratio.a)}"
-            self._add(target, "metrics", f"{ratio.words()} in {ratio.name}: {figures}")
+            if target not in told:
+                self._add(target, "metrics", f"{ratio.words()} in {ratio.name}: {figures}", str(ratio.name))
 
 
 def _against(own: traits.Traits, usual: traits.Traits) -> list[str]:

@@ -20,12 +20,18 @@ def limits(facts: Facts) -> dict[str, int]:
 
 
 def device(facts: Facts) -> Traits:
-    """What makes a kind of machine: its GPU and its driver."""
+    """What makes a kind of machine: its GPU, its driver and what they offer."""
     known, numbers = text.properties(facts), limits(facts)
     found = {name: known[name] for name in _OF_THE_DEVICE if name in known}
     if count := numbers.pop("MULTIPROCESSOR_COUNT", None):
         found["multiprocessors"] = str(count)
+    found |= {f"feature {name}": "yes" if offered else "no" for name, offered in facts.features.items()}
     return found | {name: str(value) for name, value in numbers.items() if name not in _ARCH}
+
+
+def hardware(device: Traits) -> tuple[str | None, ...]:
+    """Machines that agree in this should be about as fast, whatever their drivers."""
+    return tuple(map(device.get, ("gpu", "memory", "multiprocessors")))
 
 
 def in_brief(device: Traits) -> str:
@@ -35,11 +41,10 @@ def in_brief(device: Traits) -> str:
 
 
 def setup(facts: Facts) -> Traits:
-    """All else: libraries, versions and features."""
+    """All else: libraries and versions."""
     found = {name: value for name, value in text.properties(facts).items() if name not in _OF_THE_DEVICE}
     found |= {"cpu": facts.cpu, "devices": str(facts.devices)}
-    found["missing functions"] = text.some(sorted(facts.missing))
-    return found | {f"feature {name}": "yes" if offered else "no" for name, offered in facts.features.items()}
+    return found | {"missing functions": text.some(sorted(facts.missing))}
 
 
 def changes(before: Facts, after: Facts) -> list[tuple[str, str, str]]:

@@ -7,6 +7,7 @@ import pytest
 
 from gpuvet.reports import as_json
 from gpuvet.reports.summary import Summary
+from gpuvet.result import PROBE
 from journals import ODD_MACHINES, fleet, machine, result, timed
 
 
@@ -85,3 +86,39 @@ def test_runs_of_parts_of_a_fleet_merge_and_a_history_shows_its_last_night(tmp_p
     assert list(named(*parts)) == ["vm005"]
     nights = [fleet(tmp_path / f"n{day}", 6, {day: ODD_MACHINES[8]}, day=day) for day in (3, 1, 2)]
     assert list(named(*nights)) == ["vm003"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "words"),
+    [({"launch": 3, "copy": 3, "fma": 3}, "slower in perf/"), ({"more": [result("a/sum", "hang")]}, "hang, not pass")],
+)
+def test_a_driver_that_is_being_rolled_out_is_named_only_if_it_does_worse(tmp_path, faults, words):
+    old, new = dict.fromkeys(range(21, 51), machine(release="580.1")), range(1, 21)
+    assert named(fleet(tmp_path / "good", 50, old | dict.fromkeys(new, machine(release="590.2")), noise=0.03)) == {}
+    run = fleet(tmp_path / "bad", 50, old | dict.fromkeys(new, machine(release="590.2", **faults)), noise=0.03)
+    why = named(run)
+    assert list(why) == [f"vm{number:03}" for number in new]
+    assert all(words in each and each.endswith("release 590.2, not 580.1") for each in why.values())
+    _, line = Summary([run]).fleet.outlier_lines()
+    assert line.startswith("  vm[001-020]")
+
+
+def test_those_that_fail_are_named_however_many_unless_the_baseline_knows(tmp_path):
+    known = machine(more=[result("a/sum", "wrong", verdict="known", baseline="wrong")])
+    assert list(named(fleet(tmp_path / "most", 3, {1: ODD_MACHINES[8], 3: ODD_MACHINES[8]}))) == ["vm001", "vm003"]
+    assert named(fleet(tmp_path / "known", 10, {1: known})) == {}
+
+
+def test_machines_that_lack_a_feature_are_not_alike_to_those_that_have_it(tmp_path):
+    lacking = machine(features={"managed": False}, more=[result("a/sum", "skip")])
+    most, few = Summary([fleet(tmp_path, 40, dict.fromkeys(range(1, 6), lacking))]).fleet.groups
+    assert (len(most.targets), len(few.targets)) == (35, 5) and few.about.endswith("feature managed no, not yes")
+
+
+def test_a_failed_probe_is_told_in_its_own_words_and_once_for_many_addresses(tmp_path):
+    def refused(why):
+        return machine(more=[result(PROBE, "wrong", summary=why), result("a/sum", "blocked")])
+
+    odd = {number: refused(f"10.0.0.{number} is not as expected") for number in range(1, 6)}
+    _, line = Summary([fleet(tmp_path, 12, odd)]).fleet.outlier_lines()
+    assert line == "  vm[001-005], such as vm001: the probe ended as wrong: 10.0.0.1 is not as expected"
