@@ -2,7 +2,7 @@
 
 python benchmarks/many_targets.py [COUNT [FOLDER]]
 
-It needs sshd. FOLDER keeps the config, the run and the reports.
+It needs sshd, and starts with an empty build cache. FOLDER keeps the config, the run and the reports.
 It fails unless just the odd ones are named, in under 2 GB.
 """
 
@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -54,33 +55,42 @@ env = {{ PYTHONPATH = "{changes}" }}
 """
 
 
-def megabytes(pid: int) -> float:
-    """The resident memory of a process and its descendants, `ssh` among them. Shared pages count in each."""
-    total = 0.0
-    with suppress(OSError):
-        size = re.search(r"^VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
-        total += int(size[1]) * 1024 / 1e6 if size else 0
+def resident(pid: int) -> Iterator[tuple[str, float, float]]:
+    """Of a process and its descendants, `ssh` among them: the program, and the megabytes of its own and of files."""
+    with suppress(OSError, KeyError):  # it may have ended
+        status = Path(f"/proc/{pid}/status").read_text()
+        sizes = {kind: int(size) * 1024 / 1e6 for kind, size in re.findall(r"Rss(\w+):\s+(\d+)", status)}
+        yield str(Path(f"/proc/{pid}/exe").readlink()), sizes["Anon"] + sizes["Shmem"], sizes["File"]
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            total += sum(megabytes(int(child)) for child in children.read_text().split())
-    return total
+            for child in children.read_text().split():
+                yield from resident(int(child))
 
 
-def watch(argv: list[str], folder: Path, log: str) -> tuple[float, float]:
-    """Its seconds, and its peak in megabytes."""
-    start, peak = time.perf_counter(), 0.0
+def megabytes(pid: int) -> tuple[float, float]:
+    """What the host gives, with a program's libraries once; and the sum of RSS, with them in each process."""
+    processes = sorted(resident(pid), key=lambda process: process[2])
+    libraries = {program: files for program, _, files in processes}  # the largest of each
+    own = sum(own for _, own, _ in processes)
+    return own + sum(libraries.values()), own + sum(files for *_, files in processes)
+
+
+def watch(argv: list[str], folder: Path, log: str) -> tuple[float, float, float]:
+    """Its seconds, and the peaks of its megabytes."""
+    start, samples = time.perf_counter(), [(0.0, 0.0)]
     with (folder / log).open("w") as output:
         process = subprocess.Popen([GPUVET, *argv], cwd=folder, stdout=output, stderr=output)
         while process.poll() is None:
-            peak = max(peak, megabytes(process.pid))
+            samples.append(megabytes(process.pid))
             time.sleep(0.2)
     if process.returncode != 1:
         sys.exit(f"gpuvet {argv[0]} exited with {process.returncode}:\n{(folder / log).read_text()[-5000:]}")
-    return time.perf_counter() - start, peak
+    return time.perf_counter() - start, max(used for used, _ in samples), max(rss for _, rss in samples)
 
 
 def run(count: int, folder: Path, scratch: str) -> bool:
     odd = {f"{number:03}": kind for number, kind in zip(random.sample(range(1, count + 1), len(ODD)), ODD, strict=True)}
     (folder / "sshd").mkdir(parents=True)
+    os.environ["XDG_CACHE_HOME"] = f"{scratch}/cache"
     server = Server(folder / "sshd", f"MaxStartups={4 * WORKERS}")
     try:
         with socket.create_server(("127.0.0.1", 0)) as dead:  # it never answers
@@ -93,17 +103,17 @@ def run(count: int, folder: Path, scratch: str) -> bool:
             (folder / "known_hosts").write_text(f"{server.name} {server.keys['ed25519']}")
             # All the machines share this one's cores, so each is given longer.
             options = ["--target=vm*", f"-n{WORKERS}", "--timeout-scale=4", "--out=run"]
-            seconds, peak = watch(["run", *options, *CASES], folder, "run.txt")
+            seconds, peak, rss = watch(["run", *options, *CASES], folder, "run.txt")
     finally:
         server.stop()
-    _, report_peak = watch(["report", "run", "--json=report.json", "--html=report.html"], folder, "report.txt")
+    _, report_peak, _ = watch(["report", "run", "--json=report.json", "--html=report.html"], folder, "report.txt")
     report, peak = (folder / "report.txt").read_text(), max(peak, report_peak)
     named = {each["target"]: each["why"] for each in json.loads((folder / "report.json").read_text())["outliers"]}
     found = sum(ODD[kind] in named.pop(f"vm{host}", "") for host, kind in odd.items())
     print(report)
-    print("| targets | results | time | host memory | lines of report | odd ones named | others named |")
-    print("|---" * 7 + "|")
-    cost = f"{len(journal.read(folder / 'run').results()):,} | {seconds:.0f} s | {peak:,.0f} MB"
+    print("| targets | results | time | host memory | sum of RSS | lines of report | odd ones named | others named |")
+    print("|---" * 8 + "|")
+    cost = f"{len(journal.read(folder / 'run').results()):,} | {seconds:.0f} s | {peak:,.0f} MB | {rss:,.0f} MB"
     print(f"| {count} | {cost} | {len(report.splitlines())} | {found} of {len(ODD)} | {len(named)} |")
     print(f"\n{len(os.sched_getaffinity(0))} cores")
     return found == len(ODD) and not named and peak < MOST_MEGABYTES
