@@ -1,19 +1,26 @@
-"""Turns the software device into the odd machine that $ODD names, as a target's Python imports it."""
+"""Turns the software device into the odd machine that $ODD names, as a target's Python imports it.
+
+A real machine has its GPU to itself. These share a few cores, on which sound ones would differ twofold, so their events
+read a clock that only kernels advance. Timings that a program takes by the host's clock keep all their noise.
+"""
 
 import os
+import random
 import sys
-import time
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 ODD = os.environ.get("ODD", "")
+SCATTER = 0.05  # between machines, and again between one machine's kernels
+KERNEL_SECONDS = 0.01 * (2.5 if ODD == "slow" else 1) * random.lognormvariate(0, SCATTER)
+clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
 
 
 def change(name: str, module: Any) -> None:
     match name, ODD:
-        case "api.streams", _:  # a real machine has its device to itself, so events leave out others' turns
-            module.time = SimpleNamespace(perf_counter=time.process_time)
+        case "api.streams", _:
+            module.time = clock
         case "memory", "memory":
             module.CAPACITY //= 2
         case "api.device", "multiprocessors":
@@ -21,19 +28,16 @@ def change(name: str, module: Any) -> None:
         case "api.device", "model":
             status = module.cuda.CUresult.CUDA_SUCCESS
             module.DeviceCalls.cuDeviceGetName = lambda _, size, __: (status, b"another model".ljust(size, b"\0"))
-        case "ptx.run", "slow" | "wrong":
-            module.run = (slowly if ODD == "slow" else wrongly)(module.run)
+        case "ptx.run", _:
+            module.run = timed(wrongly(module.run) if ODD == "wrong" else module.run)
 
 
-def slowly(run: Any) -> Any:
-    def slow(*arguments: Any) -> None:
-        start = time.process_time()
+def timed(run: Any) -> Any:
+    def run_and_tick(*arguments: Any) -> None:
         run(*arguments)
-        end = start + 2.5 * (time.process_time() - start)
-        while time.process_time() < end:
-            pass
+        clock.now += KERNEL_SECONDS * random.lognormvariate(0, SCATTER)
 
-    return slow
+    return run_and_tick
 
 
 def wrongly(run: Any) -> Any:
