@@ -36,7 +36,9 @@ def slow(measured: Mapping[str, Mapping[metrics.Name, Metric]]) -> Iterator[tupl
                 timings.setdefault(name, {})[machine] = metric
     lags = {name: _lags(name, values) for name, values in timings.items() if len(values) >= LEAST}
     throughout = _slow_in_most(lags)
-    for name, machines in _slow_in_one(lags, throughout).items():
+    # A busy CPU doubles a latency now and then, and that must not hide a machine whose GPU is slow.
+    rates = {name: each for name, each in lags.items() if metrics.direction(name.unit) < 0}
+    for name, machines in (_slow_in_one(lags, throughout) | _slow_in_one(rates, throughout)).items():
         value = median(metric.value for metric in timings[name].values())
         for machine in sorted(throughout | machines):
             if _is_slow(name, lags[name].get(machine, 0)):
@@ -59,7 +61,7 @@ def _slow_in_most(lags: Mapping[metrics.Name, Lags]) -> set[str]:
 
 
 def _slow_in_one(lags: Mapping[metrics.Name, Lags], named: set[str]) -> dict[metrics.Name, set[str]]:
-    """Noise often strikes one, so this must also stand clear of the spikes that other machines have in any metric."""
+    """Noise often strikes one, so this must also stand clear of the spikes that other machines have in these."""
     rest = {
         name: {machine: lag for machine, lag in each.items() if machine not in named} for name, each in lags.items()
     }

@@ -43,6 +43,12 @@ def test_spikes_here_and_there_are_noise_and_a_machine_that_is_slow_throughout_i
     assert list(named(fleet(tmp_path, 100, spikes | {50: ODD_MACHINES[7]}))) == ["vm050"]
 
 
+def test_a_noisy_latency_does_not_hide_a_slow_rate(tmp_path):
+    busy = {number: machine(launch=1 + number / 30) for number in range(1, 51)}
+    why = named(fleet(tmp_path, 200, busy | {87: machine(fma=2.5)}, noise=0.03))
+    assert list(why) == ["vm087"] and "slower in perf/fma" in why["vm087"]
+
+
 def test_one_slow_metric_counts_unless_some_of_its_samples_are_usual(tmp_path):
     busy = machine(more=[timed(25, case="perf/launch", spread=0.6)])
     why = named(fleet(tmp_path, 20, {4: machine(copy=2), 5: busy, 6: machine(copy=0.4)}))
