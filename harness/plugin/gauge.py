@@ -11,13 +11,14 @@ from gpuvet.soak import FREE_MEMORY
 from gpuvet.suite.cases import Program, PythonCase
 
 _MODULE = "gpuvet.guest_runner.free_memory"
-_REST = 9  # times as long as a reading took, so that readings take a tenth of the soak at most
+_FIRST = 8  # readings come with no rest, so that a short soak has enough
+_REST = 9  # times as long as a reading took, so that readings take a tenth of a long soak at most
 _LONGEST_REST = 30  # seconds. A reading that met a hang or a recovery says nothing of the next
 
 
 class Gauge:
     def __init__(self) -> None:
-        self._round = 0
+        self._round = self._readings = 0
         self._due = 0.0
 
     def read(self, runner: Runner, key: Key, seed: int) -> Result | None:
@@ -26,7 +27,9 @@ class Gauge:
         if same_round or time.monotonic() < self._due:
             return None
         result = runner.run(_case(), seed, None, key.round)
-        self._due = time.monotonic() + min(_REST * result.seconds, _LONGEST_REST)
+        self._readings += 1
+        if self._readings >= _FIRST or result.outcome != "pass":
+            self._due = time.monotonic() + min(_REST * result.seconds, _LONGEST_REST)
         if result.failed:
             result.reproduce = f"{runner.settings.reproduce(key.target, seed, None)} --duration=1s"
         return result

@@ -19,7 +19,7 @@ def describe_case(xml: LogXML, report: pytest.TestReport, result: Result) -> Non
 def complete(xml: LogXML, summary: Summary, many_targets: bool, stopped_at_failure: bool) -> None:
     _add_causes(xml, summary)
     for target, facts in summary.facts.items():
-        for name, value in junit.target_properties(target, facts):
+        for name, value in (*junit.target_properties(target, facts), *junit.soak_properties(summary, target)):
             xml.add_global_property(f"{target} {name}" if many_targets else name, value)
     xml.add_global_property("seed", summary.seeds[0])
     xml.add_global_property("scope", junit.scope_property(summary))

@@ -1,5 +1,6 @@
 """The one process that owns the seed, the journal and the reports. Under xdist, that is the controller."""
 
+import shlex
 from collections import deque
 from collections.abc import Generator
 from pathlib import Path
@@ -19,7 +20,7 @@ from gpuvet.plugin.scheduler import OneWorkerADevice
 from gpuvet.plugin.soaker import Soaker, unheard
 from gpuvet.plugin.suite import CaseItem, Suite, fill_report, key_of
 from gpuvet.reports import junit, opening, text
-from gpuvet.reports.summary import GREEN, Summary
+from gpuvet.reports.summary import GREEN, RED, Summary
 from gpuvet.result import DRIVER_FAULTS, Key, Result, printable
 from gpuvet.soak import FREE_MEMORY, times
 
@@ -47,6 +48,10 @@ class Recorder:
     @property
     def _run(self) -> journal.Run:
         return self._journal.run
+
+    @property
+    def _resume(self) -> str:
+        return f"gpuvet run --resume={shlex.quote(str(self._run.folder))}"
 
     def _key(self, nodeid: str) -> Key:
         return key_of(nodeid, next(iter(self._request.targets)))
@@ -123,7 +128,7 @@ class Recorder:
         """pytest is told of the results at the end, when like ones have been folded into one."""
         for target in list(self._soakers)[:1]:
             seconds = durations.words(self._run.soaks[target].seconds)
-            self._say(f"soaking for {seconds}; if it is stopped, go on with: gpuvet run --resume={self._run.folder}")
+            self._say(f"soaking for {seconds}; if it is stopped, go on with: {self._resume}")
         try:
             with unheard(self._config, self, self._session):
                 return (yield)
@@ -267,6 +272,8 @@ class Recorder:
                 f"the baseline's {entry} matches no known case"
                 for entry in baseline.unknown(request.baseline, request.catalog.known_ids(), targets)
             ]
+        if any(soak.ending != "" for soak in self._run.soaks.values()) and summary.status() == RED:
+            lines.append(f"to soak for the time that is left: {self._resume}")
         for line in (*lines, *summary.scope(), f"run folder: {self._run.folder}"):
             terminalreporter.line(line)
         for label in summary.labels:

@@ -92,7 +92,9 @@ class Soaker:
         self._due = elapsed + min(max(soak.seconds / _LINES, _CLOSEST), _FURTHEST)
         red = sum(result.times for result in soak.kept() if result.red)
         free = "".join(f", {point.value:,.0f} MiB free" for point in soak.free.points()[-1:])
-        self._tell(elapsed, f"round {soak.rounds:,}, {soak.count:,} results, {red:,} red{free}")
+        owed = len(soak.owed()) if elapsed >= soak.seconds else 0
+        late = f"; it ends when each case has run once, with {owed:,} to go" if owed else ""
+        self._tell(elapsed, f"round {soak.rounds:,}, {text.counted(soak.count, 'result')}, {red:,} red{free}{late}")
 
     def _tell(self, elapsed: float, what: str) -> None:
         soak = self._soak

@@ -87,6 +87,7 @@ def data(columns: dict[str, list[Result]], causes: dict[str, Cause]) -> dict[str
             or result.calls
             or result.logs
             or result.damage
+            or text.how_often(result)
             or len(result.summary) > width
         ):
             rows[index].append(evidence.add(_evidence(result, share, width)) if evidence.room > 0 else LEFT_OUT)
@@ -126,6 +127,7 @@ def _line(whole: str, limit: int) -> str:
 def _evidence(result: Result, share: int, width: int) -> dict[str, Any]:
     parts = [
         ("summary", result.summary if len(result.summary) > width else ""),
+        ("how often", text.how_often(result)),
         ("evidence", "\n".join(result.details)),
         ("notes", "\n".join(result.notes)),
         ("last driver calls", "\n".join(result.calls)),

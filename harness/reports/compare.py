@@ -10,6 +10,7 @@ from gpuvet.journal import Run
 from gpuvet.reports import metrics, pairing, text, traits
 from gpuvet.reports.summary import GREEN, RED, Summary
 from gpuvet.result import DRIVER_FAULTS, PROBE, Facts
+from gpuvet.soak import times
 
 _SHOWN = 40
 
@@ -31,7 +32,7 @@ class Side:
         self.metrics = metrics.pooled(results)
         self.outcomes: dict[str, Counter[str]] = {}
         for result in results:
-            self.outcomes.setdefault(result.key.case, Counter())[text.outcome(result)] += 1
+            self.outcomes.setdefault(result.key.case, Counter())[text.outcome(result)] += times(result)
         self.probe = run.probes[target].outcome if target in run.probes else "unfinished"
         self.outcomes.pop(PROBE, None)
         self.versions = {"gpuvet": run.begin.version, **text.properties(self.facts), **traits.of_run(run)}

@@ -79,10 +79,13 @@ class Account:
     def drifts(self) -> list[Drift]:
         return [*filter(None, [self.free]), *self.metrics]
 
-    def heading(self) -> str:
+    def extent(self) -> str:
         soak = self.soak
-        extent = f"{durations.words(soak.elapsed)} of {durations.words(soak.seconds)}"
-        return f"soak of {soak.target}: {extent}, {soak.rounds:,} rounds, {soak.count:,} results"
+        spent = f"{durations.words(soak.elapsed)} of {durations.words(soak.seconds)}"
+        return f"{spent}, {text.counted(soak.rounds, 'round')}, {text.counted(soak.count, 'result')}"
+
+    def heading(self) -> str:
+        return f"soak of {self.soak.target}: {self.extent()}"
 
     def free_words(self) -> str:
         return self.free.words() if self.free else f"not read{f' ({self.soak.unread})' * bool(self.soak.unread)}"
@@ -90,10 +93,12 @@ class Account:
     def remarks(self) -> Iterator[str]:
         steady = sum(each.told and not each.move for each in self.metrics)
         unknown = sum(not each.told for each in self.metrics)
+        if self.soak.done and self.soak.rounds == 1 and self.soak.elapsed >= self.soak.seconds:
+            yield "nothing was repeated, since one round took all the time: give it longer, or choose fewer cases"
         if steady:
-            yield f"no drift in {steady} metric{'s' * (steady > 1)}"
+            yield f"no drift in {text.counted(steady, 'metric')}"
         if unknown:
-            yield f"too few rounds to show drift in {unknown} metric{'s' * (unknown > 1)}"
+            yield f"too few rounds to show drift in {text.counted(unknown, 'metric')}"
         if self.soak.overflowed:
             yield "there were more different notes or metrics than a report keeps; the journal has them all"
 

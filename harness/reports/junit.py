@@ -9,7 +9,7 @@ from gpuvet.result import Facts, Key, Result
 # GitLab refuses a file over 30 MB. Escaping can make one character six bytes.
 _BUDGET = 20_000_000
 _LEAST = 200
-_MOST_CAUSES = 20  # among the properties
+_MOST_CAUSES = _MOST_DRIFTS = 20  # among the properties
 NOTHING_RAN = "no case was chosen, or every one skipped, so nothing was validated"
 
 
@@ -57,6 +57,15 @@ def scope_property(summary: Summary) -> str:
     return "; ".join(line.removeprefix("scope: ") for line in summary.scope())
 
 
+def soak_properties(summary: Summary, target: str) -> Iterator[tuple[str, str]]:
+    for account in summary.soaks:
+        if account.soak.target == target:
+            yield "soak", account.extent()
+            yield "free memory", account.free_words()
+            moved = [each for each in account.metrics if each.move][:_MOST_DRIFTS]
+            yield from ((f"drift {each.name}"[:_LEAST], each.words()) for each in moved)
+
+
 def cause_lines(summary: Summary) -> dict[Key, str]:
     """What each failure's text starts with."""
     lines: dict[Key, str] = {}
@@ -80,7 +89,7 @@ def render(summary: Summary) -> str:
     for target in summary.targets:
         properties = opens_with | dict(target_properties(target, summary.facts.get(target, Facts())))
         properties |= {"seed": ",".join(map(str, summary.seeds))} | {"label": "; ".join(summary.labels)}
-        properties |= {"scope": scope, "known defects": defects}
+        properties |= {"scope": scope, "known defects": defects} | dict(soak_properties(summary, target))
         properties = {key: value for key, value in properties.items() if value}
         suites[target] = TestSuite(" - ".join([f"gpuvet {target}", *summary.labels]), [], properties=properties)
     for result in summary.results:

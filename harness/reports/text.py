@@ -76,10 +76,19 @@ def anonymous(words: str, target: str) -> str:
     return re.sub(rf"(?<![\w.]){re.escape(target.partition(':')[0])}(?!\w)", "HOST", words)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def rate(result: Folded) -> str:
-    share = f"{result.times:,} of {result.rounds:,} rounds ({100 * result.times / result.rounds:.3g}%)"
+    share = f"{result.times:,} of {counted(result.rounds, 'round')} ({100 * result.times / result.rounds:.3g}%)"
     first = f"first after {durations.words(result.first)} ({clock(result)}, seed {result.seed})"
     return f"{share}, {first}" + (f", last after {durations.words(result.last)}" if result.times > 1 else "")
+
+
+def how_often(result: Result) -> str:
+    """Nothing, unless it is a soak's failure."""
+    return f"in {rate(result)}" if isinstance(result, Folded) and result.failed and result.outcome != "blocked" else ""
 
 
 def clock(result: Folded) -> str:
@@ -88,8 +97,8 @@ def clock(result: Folded) -> str:
 
 def evidence(result: Result, log_characters: int = _LOG_CHARACTERS) -> str:
     lines = [headline(result), *(f"  {line}" for line in result.details)]
-    if isinstance(result, Folded) and result.failed and result.outcome != "blocked":
-        lines.insert(1, f"  in {rate(result)}")
+    if often := how_often(result):
+        lines.insert(1, f"  {often}")
     lines += [f"  note: {note}" for note in result.notes]
     if result.calls:
         lines += ["last driver calls:", *(f"  {call}" for call in result.calls)]

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 
 import pytest
 
@@ -46,7 +47,18 @@ def oracle(data):
 def run(gpu, data):
     with open(os.environ["KEPT"], "a") as file:
         file.write("x")
-    time.sleep(0.3)
+    yield 1
+"""
+FATAL = """
+def oracle(data):
+    yield Expected("x", 1)
+
+@program(oracle=oracle)
+def run(gpu, data):
+    if data.seed == 3:
+        supervisor = int(open(f"/proc/{os.getppid()}/stat").read().split()[3])
+        os.kill(supervisor, 9)
+        os._exit(1)
     yield 1
 """
 
@@ -104,18 +116,19 @@ def test_each_case_runs_once_however_short_the_time(project):
     project.program("mine/slow.py", source + "def run(gpu, data, n):\n    time.sleep(0.5)\n    yield 1\n")
     done = project.run("mine", "--duration=1s")
     assert done.status == 0 and [result.key.round for result in every_result(done.folder)] == [1] * 5
+    assert "nothing was repeated" in done.text
     assert project.gpuvet("run", "--resume", done.folder).status == 0 and len(every_result(done.folder)) == 5
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("how", "workers"), [(signal.SIGINT, 0), (signal.SIGKILL, 0), (signal.SIGINT, 1)])
+@pytest.mark.parametrize(("how", "workers"), [(signal.SIGINT, 0), (signal.SIGKILL, 0), (signal.SIGTERM, 1)])
 def test_a_stopped_soak_is_red_until_it_is_resumed_for_the_time_that_is_left(project, how, workers):
     toy(project, "ok1", "ok2", "ok3")
     folder = project.path / "run"
     process = project.start("run", "--target=software", "mine", "--duration=8s", "--out=run", "-n", workers)
     eventually(lambda: len(every_result(folder)) > 4)
     process.send_signal(how)
-    process.communicate()
+    assert ("time that is left: gpuvet run --resume=run" in process.communicate()[0]) == (how != signal.SIGKILL)
     stopped = project.gpuvet("report", folder)
     assert process.returncode and stopped.status == 1 and "unfinished: the soak stopped after" in stopped.text
     for args in (["--duration=9s"], ["-k", "ok1"]):
@@ -140,6 +153,17 @@ def test_a_soak_in_which_nothing_can_run_ends_at_once(project):
     done = project.run("mine", "--duration=8h", "--junitxml=run.xml", target="dead")
     assert done.status == 1 and "no case could run any more" in done.text and len(every_result(done.folder)) < 25
     assert {"probe", WHOLE} <= set(junit_cases(project.path / "run.xml"))
+
+
+def test_a_target_that_dies_for_good_ends_the_soak_red(project):
+    python = project.write("python", f'#!/bin/sh\nmkdir "$0.used" && exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    project.program("mine/fatal.py", FATAL)
+    target = f'[targets.frail]\nkind = "local"\ndevice = "software"\npython = "{python}"\nrecover_timeout = 1\n'
+    project.write("gpuvet.toml", target)
+    done = project.run("mine", "--duration=8h", "--seed=1", target="frail")
+    assert done.status == 1 and "mine/fatal lost: 1 of 3 rounds" in done.text and "no case could run" in done.text
+    assert len(every_result(done.folder)) < 30
 
 
 @pytest.mark.slow
@@ -197,10 +221,11 @@ def leaking(project):
     return project
 
 
-@pytest.mark.slow
 def test_memory_that_a_server_keeps_shows_as_drift(leaking):
-    done = leaking.run("mine", "--duration=8h", "--repeat=60", target="remote")
-    assert done.status == 0 and "free memory: slid down 3 MiB a round: 1,024 to" in done.text
+    done = leaking.run("mine", "--duration=8h", "--repeat=8", "--junitxml=run.xml", target="remote")
+    words = "slid down 3 MiB a round: 1,024 to 1,003 MiB, as in a leak"
+    assert done.status == 0 and f"free memory: {words}" in done.text
+    assert f'name="free memory" value="{words}"' in (leaking.path / "run.xml").read_text()
 
 
 def test_a_crash_while_free_memory_is_read_is_red(leaking):

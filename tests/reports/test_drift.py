@@ -3,6 +3,7 @@
 import json
 import random
 import tracemalloc
+import xml.etree.ElementTree as ET
 
 import pytest
 
@@ -56,6 +57,9 @@ def test_a_metric_that_steps_or_slides_is_named(tmp_path):
     assert (moves["p/calm"], moves["p/slide"]["kind"]) == (None, "slide")
     assert moves["p/step"]["at"] == pytest.approx(600, abs=20)
     assert "no drift in 1 metric" in "".join(summary.lines()) and summary.status() == 0
+    told = {each.get("name"): each.get("value") for each in ET.fromstring(junit.render(summary)).iter("property")}
+    assert told["soak"] == "16m40s of 16m40s, 1,000 rounds, 3,000 results"
+    assert told["drift p/step speed"].startswith("stepped up") and "drift p/calm speed" not in told
     assert summary.results[1].metrics["speed"].value == pytest.approx(12.5, rel=0.05)
 
 
@@ -105,4 +109,5 @@ def test_soaks_are_compared_by_their_rates(tmp_path):
         soaked(tmp_path / str(n), 100, lambda round, n=n: [result("a/b", "pass" if round % n else "wrong")])
         for n in (50, 2)
     )
-    assert "50 wrong" in "\n".join(Comparison(a, b, [], None).lines())
+    [(change, row)] = Comparison(a, b, [], None).pairs[0].changes()
+    assert (change, *row) == ("regression", "a/b", "98 pass, 2 wrong", "50 pass, 50 wrong")

@@ -10,7 +10,8 @@ from gpuvet.reports import case_list, damage, html
 from gpuvet.reports.compare import Comparison
 from gpuvet.reports.summary import Summary
 from gpuvet.result import Damage, Metric
-from journals import ODD_MACHINES, facts, fleet, month, result, timed, write
+from gpuvet.soak import FREE_MEMORY
+from journals import ODD_MACHINES, facts, fleet, month, result, soaked, timed, write
 
 
 @pytest.fixture(scope="module")
@@ -400,3 +401,21 @@ def test_past_the_limit_on_rows_failures_are_kept(report, monkeypatch):
     page = report([result("a"), result("b"), result("c"), result("d", "crash")])
     assert listed(page) == ["d"]
     assert "Another 2 are only in the journal" in page.inner_text("#status")
+
+
+def test_a_soak_shows_rates_and_drift(show, tmp_path):
+    def one(round):
+        free = Metric(80_000 - 2 * round, "MiB", 0, 0, 1)
+        rare = result("a/" + "rare" * 20, "pass" if round % 50 else "wrong", summary="<b>off</b>", reproduce="x" * 200)
+        return [result(FREE_MEMORY, metrics={"free": free}), rare, timed(10 + 5 * (round > 60), case="p/step")]
+
+    page = show(html.render(Summary([soaked(tmp_path / "run", 100, one)])))
+    failure = page.inner_text("#soak .failure")
+    assert "wrong in 2 of 100 rounds (2%), first after 50s" in failure and "<b>off</b>" in failure
+    leak, step = page.locator("#soak figure").all()
+    assert "slid down 2 MiB a round" in leak.inner_text() and "stepped up 50% after 1m1s" in step.inner_text()
+    line, mark = (step.locator(f"path.{part}").bounding_box() for part in ("values", "step"))
+    assert (mark["x"] - line["x"]) / line["width"] == pytest.approx(0.6, abs=0.03)
+    assert not cut_off_on_a_phone(page)
+    page.click("#soak .failure a")
+    assert "2 of 100 rounds" in page.inner_text(".case[open] .evidence")
