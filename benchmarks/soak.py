@@ -3,7 +3,7 @@
 python benchmarks/soak.py [--target NAME] [--duration TIME] [--results N] [CASE...]
 
 With no CASE it runs brief cases of its own, of which one fails in every seventh round.
-It fails if the memory grows by more than 10 MB.
+It fails if the memory grows by more than 3 MB late in the soak, or with the longer journal.
 """
 
 import argparse
@@ -14,14 +14,13 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
 
 import msgspec
 from measure import GPUVET
 
 from gpuvet import journal
 
-MOST_GROWTH = 10  # MB
+MOST_GROWTH = 3  # MB
 PROGRAM = """\
 from gpuvet import Expected, program
 
@@ -83,10 +82,11 @@ def main() -> None:
         (folder / "brief.py").write_text(PROGRAM)
         options = [f"--target={given.target}", f"--duration={given.duration}", "--out=run", "--junitxml=run.xml"]
         samples = memory(["run", *options, *given.cases], folder, "VmRSS")
-        tenth = len(samples) // 10
-        early, late = median(samples[2 * tenth : 3 * tenth]), median(samples[-tenth:])
+        fifth = len(samples) // 5
+        fifths = [max(samples[part * fifth :][:fifth]) for part in range(5)]
         [soak] = journal.read(folder / "run").soaks.values()
-        print(f"soak of {soak.rounds:,} rounds: {early:.0f} MB after a quarter of it, {late:.0f} MB at its end")
+        shown = ", ".join(f"{size:.1f}" for size in fifths)
+        print(f"soak of {soak.rounds:,} rounds, {soak.count:,} results; the peak in each fifth: {shown} MB")
         stretch(folder / "run", folder / "long.jsonl", given.results)
         peaks = []
         for path in (folder / "run" / journal.NAME, folder / "long.jsonl"):
@@ -96,7 +96,7 @@ def main() -> None:
             seconds, [soak] = time.perf_counter() - start, journal.read(path).soaks.values()
             size = f"{soak.count:,} results, a journal of {path.stat().st_size / 1e6:,.0f} MB"
             print(f"report of {size}: {peaks[-1]:.0f} MB, {seconds:.0f} s")
-    sys.exit(max(late - early, peaks[1] - peaks[0]) > MOST_GROWTH)
+    sys.exit(max(fifths[-1] - max(fifths[:3]), peaks[1] - peaks[0]) > MOST_GROWTH)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Reading a target's free memory between the rounds of a soak."""
 
+import gc
 import time
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,7 @@ class Gauge:
         same_round, self._round = key.round == self._round, key.round
         if same_round or time.monotonic() < self._due:
             return None
+        gc.collect()  # main.py makes that rare, and the cycles that rounds leave would pile up for hours
         result = runner.run(_case(), seed, None, key.round)
         self._readings += 1
         if self._readings >= _FIRST or result.outcome != "pass":

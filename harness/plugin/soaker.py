@@ -1,5 +1,6 @@
 """`--duration`: making rounds until the time is up, and telling how far they have come."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -90,6 +91,7 @@ class Soaker:
     def _show_progress(self, elapsed: float) -> None:
         soak = self._soak
         self._due = elapsed + min(max(soak.seconds / _LINES, _CLOSEST), _FURTHEST)
+        gc.collect()  # as the gauge does, which under xdist is in another process
         red = sum(result.times for result in soak.kept() if result.red)
         free = "".join(f", {point.value:,.0f} MiB free" for point in soak.free.points()[-1:])
         owed = len(soak.owed()) if elapsed >= soak.seconds else 0
