@@ -3,7 +3,7 @@
 python benchmarks/soak.py [--target NAME] [--duration TIME] [--results N] [CASE...]
 
 With no CASE it runs brief cases of its own, of which one fails in every seventh round.
-It fails if the memory grows by more than 3 MB late in the soak, or with the longer journal.
+It fails if the memory grows by 1 MB late in the soak, or by 5 MB with the longer journal.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from measure import GPUVET
 
 from gpuvet import journal
 
-MOST_GROWTH = 3  # MB
+SOAK_GROWTH, REPORT_GROWTH = 1, 5  # MB at most
 PROGRAM = """\
 from gpuvet import Expected, program
 
@@ -96,7 +96,7 @@ def main() -> None:
             seconds, [soak] = time.perf_counter() - start, journal.read(path).soaks.values()
             size = f"{soak.count:,} results, a journal of {path.stat().st_size / 1e6:,.0f} MB"
             print(f"report of {size}: {peaks[-1]:.0f} MB, {seconds:.0f} s")
-    sys.exit(max(fifths[-1] - max(fifths[:3]), peaks[1] - peaks[0]) > MOST_GROWTH)
+    sys.exit(fifths[-1] - max(fifths[:3]) > SOAK_GROWTH or peaks[1] - peaks[0] > REPORT_GROWTH)
 
 
 if __name__ == "__main__":

@@ -111,6 +111,9 @@ def unheard(config: pytest.Config, *listeners: object) -> Iterator[None]:
     callers = {name: getattr(config.hook, name) for name in _PER_RESULT}
     vars(config.hook).update({name: manager.subset_hook_caller(name, others) for name in callers})
     try:
-        yield
+        with pytest.MonkeyPatch.context() as patch:
+            # pytest puts each item's name in the environment, and glibc keeps every value that it was ever given.
+            patch.setattr("_pytest.runner._update_current_test_var", lambda *_: None)
+            yield
     finally:
         vars(config.hook).update(callers)
