@@ -84,7 +84,7 @@ class Worker:
                 with suppress(Exception):  # the host tries the process before it relies on it again
                     self._tidy()
             elif op == "case":
-                end["plain"] = bool(self._unfinished) and self._harmless()
+                end["plain"] = bool(self._unfinished) and self._harmless(end.get("call", "") * (end["outcome"] == "error"))
             self._tell(end=end)
             if op == "finish":
                 break
@@ -249,8 +249,9 @@ class Worker:
                 return _explain(error)
         return end
 
-    def _harmless(self) -> bool:
-        return all(map(_HARMLESS.match, self._driver.ring.used))
+    def _harmless(self, but: str = "") -> bool:
+        """`but` is a call that failed."""
+        return all(_HARMLESS.match(name) or but.startswith(f"{name}(") for name in self._driver.ring.used)
 
     def _tidy(self) -> None:
         """Frees what a failed case has left."""

@@ -120,6 +120,7 @@ class Result(Struct, omit_defaults=True):
     time: float = 0  # at its end, in seconds since 1970. Older journals lack it
     processes: int = 0  # how many were started for it
     reproduce: str = ""
+    history: int = 0  # how many earlier cases that command runs first, since it was not seen to fail without them
     fired: bool = False  # whether the injected fault took effect
     verdict: Verdict = "ok"
     baseline: str = ""  # what the baseline lists for the case

@@ -25,7 +25,7 @@ OPTIONS: dict[str, tuple[str | None, str]] = {
     "duration": ("TIME", "soak: repeat the cases with new seeds for that long, such as 90s, 8h or 1h30m"),
     "shard": ("I/N", "run the Ith of N stable parts"),
     "bisect": (None, "exit as `git bisect run` wants"),
-    "isolate": ("UNIT", "a fresh process for each case, program (the default) or run"),
+    "isolate": ("UNIT", "a fresh process for each case, program or run; default: auto, one for the built-in programs"),
     "keep_open": (None, "keep an idle process on the driver, so that the others start sooner"),
     "timeout_scale": ("X", "multiply every time limit"),
     "memory": ("SIZE", "the most device memory that a case may take, such as 512M"),

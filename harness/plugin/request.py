@@ -132,7 +132,7 @@ def _settings(options: dict[str, Any], file: Path | None) -> Settings:
     features = [word for names in options.get("require", []) for word in names.split(",")]
     return Settings(
         level=level(options.get("level", "standard")),
-        isolate=choice("isolate", options.get("isolate", "program"), ("case", "program", "run")),
+        isolate=choice("isolate", options.get("isolate", "auto"), ("auto", "case", "program", "run")),
         timeout_scale=scale,
         memory=parse_size(options["memory"]) if "memory" in options else None,
         canary=bool(options.get("canary")),

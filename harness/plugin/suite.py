@@ -19,6 +19,7 @@ from gpuvet.plugin.request import Request
 from gpuvet.reports import text
 from gpuvet.result import Key, Result, printable
 from gpuvet.run import miscompiled
+from gpuvet.run.alone import Alone
 from gpuvet.run.runner import LADDER, Runner
 from gpuvet.signals import interrupt_on_termination
 from gpuvet.suite.cases import Case, PythonCase
@@ -73,6 +74,7 @@ class Suite:
         self._last: dict[str, Key] = {}  # each target's, where this process has the plan
         self._prepared: set[str] = set()
         self._gauges = defaultdict[str, Gauge](Gauge)
+        self._alone = Alone()
         interrupt_on_termination()
         progress.keep_stderr()
 
@@ -144,6 +146,7 @@ class Suite:
         same = following and following.target == target and following.round == round
         heir = self._cases[following.case] if following and same else None
         result = runner.run(case, self.request.seed_of(round), heir, round)
+        self._alone.examine(runner, case, result, heir)
         miscompiled.examine(runner, case, result)
         if result.outcome not in ("skip", "blocked"):
             if case.id in self.planner.lost:

@@ -1,6 +1,7 @@
 """Runs cases on one target. Whatever happens there, each case gets a result, in bounded time."""
 
 import functools
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -36,13 +37,19 @@ from gpuvet.toolchain import fit, parameters
 from gpuvet.toolchain.nvrtc import nvrtc
 
 LADDER = "bringup/ladder."
-_ONE_PROCESS = "gpuvet.programs.contract."  # its programs are many and brief, and a process costs more than each
+# The driver refused the call before it did anything, so the process is as it was.
+_REFUSALS = ("missing", "CUDA_ERROR_NOT_SUPPORTED", "CUDA_ERROR_NOT_INITIALIZED")
 _CANARY_NEEDS = ("cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel")  # as does any kernel that it would follow
 
 
 @functools.cache
 def _user_files(program: Program) -> Tree:
     return tree(under(program.base, program.files))
+
+
+def _leaves_no_trace(case: PythonCase) -> bool:
+    """A built-in program leaves its process as it found it, unless it loads a framework."""
+    return bool(case.program.module) and "pytorch" not in case.needs
 
 
 class Runner:
@@ -54,7 +61,10 @@ class Runner:
         self.rungs = Rungs()
         self.reached: list[str] = []  # in a survey, the faults that would have fired in the last case
         self.processes = 0
+        self.history: list[PythonCase] = []  # those that ran before the last case, in its process
         self._process: Process | None = None
+        self._served: list[PythonCase] = []  # by that process
+        self._next: dict[Case, Case] = {}  # in the plan
         self._symptoms: Symptoms | None = None  # of known defects, in the case under way
         self._probed: Result | None = None
         self._given_up = ""
@@ -85,6 +95,8 @@ class Runner:
 
     def prepare(self, cases: Iterable[Case]) -> None:
         """Starts compiling, ahead of need."""
+        cases = list(dict.fromkeys(cases))
+        self._next = dict(itertools.pairwise(cases))
         self.probe()
         if not self._given_up:
             for case in cases:
@@ -100,10 +112,12 @@ class Runner:
         self.probe()
         result = Result(Key(self.name, case.id, round), "pass", seed)
         result.covers = list(case.spec.covers) if isinstance(case, PythonCase) else []
-        self.reached = []
+        self.reached, self.history = [], []
         self.recover(result.notes)
+        while following and not self._given_up and self._obstacle(following):
+            following = self._next.get(following)
         spare = isinstance(case, PythonCase) and case.outlives_wrong
-        tidy = not spare and self._worth_tidying(case, following)
+        tidy = () if spare else self._worth_tidying(case, following)
         result = self._supervise(result, lambda: self._case(case, following, result), spare, tidy)
         if result.failed:
             result.reproduce = self.settings.reproduce(self.name, seed, case)
@@ -151,7 +165,7 @@ class Runner:
     def _worker(self, inject: str | None) -> Process:
         if self._process is None:
             self._process = self.session.start_worker(inject)
-            self.processes += 1
+            self.processes, self._served = self.processes + 1, []
         return self._process
 
     def _kernels(self, case: PythonCase) -> "Future[Path]":
@@ -219,16 +233,23 @@ class Runner:
             return False
         if case.spec.faults or case.spec.fresh or following.spec.fresh:
             return False
+        first = self._served[0] if self._process and self._served else case
+        if "jit" in following.needs and "jit" not in first.needs:  # the driver's cache can be turned off only at its start
+            return False
         if self.settings.isolate == "run" or following.program is case.program:
             return True
-        return case.program.module.startswith(_ONE_PROCESS) and following.program.module.startswith(_ONE_PROCESS)
+        return self.settings.isolate == "auto" and _leaves_no_trace(case) and _leaves_no_trace(following)
 
-    def _worth_tidying(self, case: Case, following: Case | None) -> bool:
-        """A fault that spoils one case of a check often spoils them all, and a process costs a hundred cases."""
+    def _worth_tidying(self, case: Case, following: Case | None) -> tuple[str, ...]:
+        """The outcomes after which its process may go on. A new one costs a hundred cases.
+
+        After wrong data only the same check may follow, which the fault has most likely spoiled as well.
+        """
         if not (isinstance(case, PythonCase) and isinstance(following, PythonCase)) or self.session.target.collectors:
-            return False
-        siblings = case.spec is following.spec and case is not following and bool(case.program.module)
-        return siblings and self._shares_process(case, following)
+            return ()
+        if case is following or not case.program.module or not self._shares_process(case, following):
+            return ()
+        return ("error", "wrong") if case.spec is following.spec else ("error",)
 
     def _tidy(self, process: Process) -> None:
         try:
@@ -246,7 +267,8 @@ class Runner:
             there, *roots = (f"{folder}/{name}".removesuffix("/.") for name in program.in_tree)
             source = there, roots
         process = self._worker(settings.inject)
-        process.trace = trace_file
+        process.trace, self.history = trace_file, self._served.copy()
+        self._served.append(case)
         process.answers = {
             "quota": functools.partial(expect.quota, self.session.target.expect),
             "neighbour": functools.partial(self._neighbour.answer, case, seed, settings),
@@ -295,9 +317,9 @@ class Runner:
         return judge.native(self._process, hung, expected, entry)
 
     def _supervise(
-        self, result: Result, attempt: Callable[[], Judgement], spare: bool = False, tidy: bool = False
+        self, result: Result, attempt: Callable[[], Judgement], spare: bool = False, tidy_after: tuple[str, ...] = ()
     ) -> Result:
-        """After a wrong result the process lives on if it is to be spared, or if it is to `tidy` and that goes well."""
+        """After a failure the process lives on if it is to be spared, or if it may tidy up and that goes well."""
         session, start, processes = self.session, time.monotonic(), self.processes
         followed = Followed([*session.transport.logs, *session.target.follow])
         try:
@@ -309,7 +331,8 @@ class Runner:
             judgement = evidence.judge_loss(session, self._process, error)
         evidence.record(result, judgement)
         end = (self._process and self._process.said.end) or {}
-        tidy = tidy and result.outcome == end.get("outcome") == "wrong" and bool(end.get("plain"))
+        tidy = result.outcome in tidy_after and result.outcome == end.get("outcome") and bool(end.get("plain"))
+        tidy &= result.outcome == "wrong" or result.failed_status in _REFUSALS
         spare = tidy or (spare and result.outcome == "wrong" and bool(self._process and self._process.said.lines))
         spare |= bool(self.settings.fault) and result.outcome in ("wrong", "error")
         spare |= result.outcome == "blocked" and bool(end.get("tidy"))

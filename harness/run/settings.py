@@ -2,7 +2,7 @@
 
 import secrets
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from gpuvet.suite.expectations import Expectations
 @dataclass(frozen=True)
 class Settings:
     level: str = "standard"
-    isolate: str = "program"
+    isolate: str = "auto"
     timeout_scale: float = 1
     memory: int | None = None
     canary: bool = False
@@ -33,8 +33,8 @@ class Settings:
     expected: Expectations | None = None
     config: Path | None = None
 
-    def reproduce(self, target: str, seed: int, case: Case | None) -> str:
-        """The command that runs one case again, or the probe."""
+    def reproduce(self, target: str, seed: int, case: Case | None, history: Sequence[str] = ()) -> str:
+        """The command that runs one case again, or the probe. `history` chooses it and the cases before it."""
         valued = {
             "target": target,
             "seed": seed,
@@ -42,6 +42,7 @@ class Settings:
             "expected": self.expected and self.expected.path,
             "inject": self.inject,
             "memory": self.memory,
+            "isolate": "run" if history and self.isolate == "run" else None,
             "level": "full" if self.level == "full" else None,
             "timeout-scale": f"{self.timeout_scale:g}" if self.timeout_scale != 1 else None,
         }
@@ -49,9 +50,14 @@ class Settings:
         switches = {"--canary": self.canary, "--keep-open": self.keep_open, "--strict": self.strict}
         words += [flag for flag, given in switches.items() if given]
         words += [f"--require={name}" for name in self.require]
-        if case and not case.program.path.is_relative_to(BUILT_IN) and not case.id.startswith("executables/"):
-            words.append(str(case.program.path))
-        return shlex.join(["gpuvet", "run", *words, case.id if case else "bringup/ladder.init"])
+        return shlex.join(["gpuvet", "run", *words, *(history or (choosing([case]) if case else ["bringup/ladder.init"]))])
+
+
+def choosing(cases: Sequence[Case]) -> list[str]:
+    """The arguments that choose just these."""
+    own = [case for case in cases if not case.id.startswith("executables/")]
+    paths = dict.fromkeys(str(case.program.path) for case in own if not case.program.path.is_relative_to(BUILT_IN))
+    return [*paths, *(case.id for case in cases)]
 
 
 def fresh_seed() -> int:

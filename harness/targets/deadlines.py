@@ -1,5 +1,6 @@
 """Every time limit on the host, stretched by one factor."""
 
+import math
 from dataclasses import dataclass
 
 CALL_SECONDS = 30
@@ -30,9 +31,14 @@ class Deadlines:
         """Seconds for a killed process to end before it counts as unkillable."""
         return 10 * self.patient_scale
 
-    def overdue(self, timeout: float, elapsed: float, in_call: float) -> str | None:
-        """Why a case counts as hung, `elapsed` seconds in and `in_call` seconds into its current driver call."""
+    def overdue(self, timeout: float, elapsed: float, in_call: float, sooner: float = math.inf) -> str | None:
+        """Why a case counts as hung, `elapsed` seconds in and `in_call` seconds into its current driver call.
+
+        `sooner` is the limit for that call if its function has hung before.
+        """
         call_limit = max(CALL_SECONDS, timeout / 4) * self.scale
+        if in_call > sooner:
+            return f"did not return in {sooner:.0f} s, and this function has hung before"
         if in_call > call_limit:
             return f"did not return in {call_limit:g} s"
         if elapsed > timeout * self.scale:

@@ -63,7 +63,7 @@ def declared(gpu: Gpu, data: Data, handle: str) -> Iterator[Any]:
         yield kernel.get(handle, name)
 
 
-@program(oracle=oracle.compiled_for, cases={"handle": _PREFIXES}, needs=[*_LIBRARIES, "jit", "sm_70"])
+@program(oracle=oracle.compiled_for, cases={"handle": _PREFIXES}, needs=[*_LIBRARIES, "sm_70"])
 def compiled_for(gpu: Gpu, data: Data, handle: str) -> Iterator[Any]:
     """A kernel tells the target and the bound on threads that its own PTX gave. Libraries choose their code by them."""
     for target, threads in oracle.TARGETS.items():
