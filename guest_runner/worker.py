@@ -66,7 +66,7 @@ class Worker:
             request = json.loads(line)
             if "setup" in request:
                 self._set_up(**request.pop("setup"))
-            op = request.pop("op")
+            op, number = request.pop("op"), request.pop("number")
             try:
                 end = getattr(self, "_" + op)(**request) or {"outcome": "pass"}
             except Exception as error:
@@ -84,8 +84,10 @@ class Worker:
                 with suppress(Exception):  # the host tries the process before it relies on it again
                     self._tidy()
             elif op == "case":
-                end["plain"] = bool(self._unfinished) and self._harmless(end.get("call", "") * (end["outcome"] == "error"))
-            self._tell(end=end)
+                refused = end.get("call", "") if end["outcome"] == "error" else ""
+                end["plain"] = bool(self._unfinished) and self._harmless(but=refused)
+            passed = end["outcome"] in ("pass", "skip") and not end.keys() & {"symptom", "unprinted"}
+            self._tell(end=end, **({"passed": number} if passed else {}))
             if op == "finish":
                 break
         self._driver.ring.begin("exit(0)")  # the driver's exit handlers can hang or crash too

@@ -13,6 +13,7 @@ from .patterns import Patterns
 _WANTED = re.compile(f"(?m)RESULT|METRIC|^VALUES \\S+$|{wire.EVENT}|{wire.TRACED}|{wire.AWAITED}".encode())
 _HINTS = (b"RESULT", b"METRIC", b"VALUES ", b"GPUVET")  # a wanted line has one, and these are quick to look for
 _TRACE = (wire.TRACED.encode(), wire.AWAITED.encode())  # the host keeps none of these in memory, and paces them
+_PASSED = re.compile(f'{wire.EVENT}.*, "passed": (\\d+)}}$'.encode())
 _MAX_LINE = 1 << 20
 _MAX_FORWARDED = 2 << 20  # of RESULT, METRIC and event lines in one case
 _VALUES_DISCOUNT = 32  # so that a case may send 64 MiB of VALUES lines
@@ -42,6 +43,8 @@ class Child:
         self._partial = b""
         self._lines: list[str] = []
         self._forwarded = 0
+        self.held: dict[int, bytes] = {}  # requests, by the number of the one that must pass first
+        self.passed = 0  # the number of the last that did
         self._writing = threading.Lock()
         for fd in self.open:
             os.set_blocking(fd, False)
@@ -130,5 +133,7 @@ class Child:
                 self._lines.append(line.rstrip(b"\n").decode("latin-1") + "\n")
                 cost = 1 + len(line) // _VALUES_DISCOUNT if line.startswith(b"VALUES ") else len(line)
                 self._forwarded += 0 if line.startswith(_TRACE) else cost
+                if passed := _PASSED.match(line):
+                    self.passed = int(passed[1])
             else:
                 self._output.add(line)

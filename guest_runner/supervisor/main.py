@@ -131,6 +131,7 @@ class Supervisor:
                     if child.drain() or due:
                         self._relay_log()  # first, so that a case's kernel lines arrive before its end
                         child.report()
+                        self._release(child)  # only now, so that no report mixes two cases
                 self._relay_log()
                 if self._server in ready:
                     self._hear_fork_server()
@@ -176,8 +177,8 @@ class Supervisor:
     def do_evaluate(self, code: str, env: dict[str, str], preload: bool, limit: float) -> str:
         return aside.evaluate(code, {**os.environ, **env, **({} if preload else {"LD_PRELOAD": ""})}, limit)
 
-    def do_has(self, key: str) -> bool:
-        return self._store.has(key)
+    def do_having(self, keys: list[str]) -> list[str]:
+        return list(filter(self._store.has, keys))
 
     def do_append(self, name: str, executable: bool, packed: bool, payload: bytes = b"") -> None:
         if packed:
@@ -225,6 +226,16 @@ class Supervisor:
     def do_write(self, child: int, payload: bytes) -> None:
         if found := self._children.get(child):
             threading.Thread(target=found.write, args=(payload,), daemon=True).start()
+
+    def do_write_after(self, child: int, after: int, payload: bytes) -> None:
+        with self._state:
+            if found := self._children.get(child):
+                found.held[after] = payload
+                self._release(found)
+
+    def _release(self, child: Child) -> None:
+        if request := child.held.pop(child.passed, None):
+            self.do_write(child.number, request)
 
     def do_inspect(self, child: int, python: bool) -> str:
         found = self._children.get(child)

@@ -72,6 +72,7 @@ class Suite:
         self._earlier_facts = dict(request.earlier.facts) if request.earlier else {}
         self._items: list[CaseItem] = []
         self._last: dict[str, Key] = {}  # each target's, where this process has the plan
+        self._places: dict[Key | None, int] = {}
         self._prepared: set[str] = set()
         self._gauges = defaultdict[str, Gauge](Gauge)
         self._alone = Alone()
@@ -145,7 +146,7 @@ class Suite:
         # Each round starts its own processes, so that its seed alone reproduces it.
         same = following and following.target == target and following.round == round
         heir = self._cases[following.case] if following and same else None
-        result = runner.run(case, self.request.seed_of(round), heir, round)
+        result = runner.run(case, self.request.seed_of(round), heir, round, self._later(following))
         self._alone.examine(runner, case, result, heir)
         miscompiled.examine(runner, case, result)
         if result.outcome not in ("skip", "blocked"):
@@ -155,6 +156,14 @@ class Suite:
                 result.notes.append(NEWER)
         baseline.apply(self.request.baseline, result)
         return result
+
+    def _later(self, key: Key | None) -> Iterator[Case]:
+        """The cases after that one, on its target and in its round."""
+        for place in range(self._places.get(key, len(self._items)) + 1, len(self._items)):
+            target, _, round = (item := self._items[place]).key
+            if not key or (target, round) != (key.target, key.round):
+                return
+            yield item.case
 
     def close(self, *targets: str) -> None:
         """Those, or else all that are open."""
@@ -192,6 +201,7 @@ class Suite:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._items = [item for item in session.items if isinstance(item, CaseItem)]
         self._last = {item.key.target: item.key for item in self._items if not self.request.duration}
+        self._places = {item.key: place for place, item in enumerate(self._items)}
         # A native case may yet skip, as it may have on the host that emitted, so run() refuses those.
         python = dict.fromkeys(item.case.id for item in self._items if isinstance(item.case, PythonCase))
         if lost := [case for case in python if case in self.planner.lost]:

@@ -127,7 +127,13 @@ def _size(result: Result) -> float:
     """Roughly, how much there is to read and to run. A case whose calls are unknown comes last."""
     numbers = [int(value[:18]) for value in clues.factors(result).values() if value.isdecimal()]
     largest = max([1, *numbers, result.damage.elements if result.damage else 1])
-    return result.history + (len(clues.own(result)) or 100) + math.log2(largest) / 2 + len(result.lines) / 4 + result.seconds // 2
+    return (
+        result.history
+        + (len(clues.own(result)) or 100)
+        + math.log2(largest) / 2
+        + len(result.lines) / 4
+        + result.seconds // 2
+    )
 
 
 def _focus(result: Result, suspects: list[str]) -> float:

@@ -54,7 +54,10 @@ def _run_alone(runner: Runner, case: Case, result: Result, following: Case | Non
         runner.end_process()
     except Lost:
         session.needs_health_check = True
-    runner.settings, session.target = replace(settings, trace_calls=False), msgspec.structs.replace(target, collectors=[])
+    runner.settings, session.target = (
+        replace(settings, trace_calls=False),
+        msgspec.structs.replace(target, collectors=[]),
+    )
     try:
         again = runner.run(case, result.seed, following, result.key.round)
     finally:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from gpuvet import config
 from gpuvet.errors import Broken, Lost
 from gpuvet.guest_runner.api import table
 from gpuvet.guest_runner.api.status import in_words
@@ -32,7 +33,10 @@ def judge_loss(session: Session, process: Process | None, error: Lost) -> Judgem
         return Judgement("broken", "the target gave up on a host that was suspended or cut off")
     cause = session.transport.cause_of_death() or str(error)
     call = error.call or (process.in_flight() if process else "")
-    return Judgement("lost", f"{cause}{f', last heard of in {call}' if call else ''}", tuple(said.splitlines()), call)
+    details, session.was_lost = said.splitlines(), True
+    if process and process.ahead and not isinstance(session.target, config.Local):
+        details.append(f"if this case's end was lost on the way, the target was lost in {process.ahead[0]}")
+    return Judgement("lost", f"{cause}{f', last heard of in {call}' if call else ''}", tuple(details), call)
 
 
 def complete(

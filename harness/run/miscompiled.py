@@ -37,7 +37,13 @@ def _could_be(runner: Runner, case: PythonCase, result: Result) -> bool:
     launched = any(name.startswith(("cuLaunch", "cuGraphLaunch")) for name in result.functions)
     ours = runner.facts.code == "cubin" and case.program.kernels and not runner.settings.inject
     fit = not (runner.session.needs_health_check or case.spec.faults or case.id.startswith(LADDER))
-    return bool(result.outcome == "wrong" and not (result.failed_call or result.defects or result.history) and launched and ours and fit)
+    return bool(
+        result.outcome == "wrong"
+        and not (result.failed_call or result.defects or result.history)
+        and launched
+        and ours
+        and fit
+    )
 
 
 def _run_again(runner: Runner, case: PythonCase, result: Result, optimised: bool) -> Result:

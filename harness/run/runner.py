@@ -1,12 +1,12 @@
 """Runs cases on one target. Whatever happens there, each case gets a result, in bounded time."""
 
 import functools
-import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
@@ -17,10 +17,11 @@ from gpuvet.errors import Broken, Lost, UserError
 from gpuvet.guest_runner.api import trace
 from gpuvet.guest_runner.api.entry import NO_LOOKUP
 from gpuvet.result import PROBE, Damage, Facts, Key, Result, printable
-from gpuvet.run import evidence, expect, judge, native, printf_log
+from gpuvet.run import evidence, expect, judge, native, printf_log, sharing
 from gpuvet.run.collectors import Followed
 from gpuvet.run.defects import Symptoms
 from gpuvet.run.disruptor import Disruptor
+from gpuvet.run.hangs import Hangs
 from gpuvet.run.judge import Judgement
 from gpuvet.run.neighbour import Neighbour
 from gpuvet.run.recovery import Recovery
@@ -37,19 +38,13 @@ from gpuvet.toolchain import fit, parameters
 from gpuvet.toolchain.nvrtc import nvrtc
 
 LADDER = "bringup/ladder."
-# The driver refused the call before it did anything, so the process is as it was.
-_REFUSALS = ("missing", "CUDA_ERROR_NOT_SUPPORTED", "CUDA_ERROR_NOT_INITIALIZED")
+_AHEAD = 32  # cases. The briefest then take as long as a round trip of 50 ms
 _CANARY_NEEDS = ("cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel")  # as does any kernel that it would follow
 
 
 @functools.cache
 def _user_files(program: Program) -> Tree:
     return tree(under(program.base, program.files))
-
-
-def _leaves_no_trace(case: PythonCase) -> bool:
-    """A built-in program leaves its process as it found it, unless it loads a framework."""
-    return bool(case.program.module) and "pytorch" not in case.needs
 
 
 class Runner:
@@ -64,12 +59,13 @@ class Runner:
         self.history: list[PythonCase] = []  # those that ran before the last case, in its process
         self._process: Process | None = None
         self._served: list[PythonCase] = []  # by that process
-        self._next: dict[Case, Case] = {}  # in the plan
+        self._sends_ahead = False  # in the case under way
         self._symptoms: Symptoms | None = None  # of known defects, in the case under way
         self._probed: Result | None = None
         self._given_up = ""
         self.folder = folder
         self._recovery = Recovery(self.session)
+        self._hangs = Hangs(self.session.deadlines)
         self._builds = native.Builds()
         self._neighbour = Neighbour(self.session, folder)
         self._disruptor = Disruptor(self.session)
@@ -95,8 +91,6 @@ class Runner:
 
     def prepare(self, cases: Iterable[Case]) -> None:
         """Starts compiling, ahead of need."""
-        cases = list(dict.fromkeys(cases))
-        self._next = dict(itertools.pairwise(cases))
         self.probe()
         if not self._given_up:
             for case in cases:
@@ -107,22 +101,32 @@ class Runner:
                 else:
                     self._kernels(case)
 
-    def run(self, case: Case, seed: int, following: Case | None = None, round: int = 1) -> Result:
-        """`following` is the next case on this target, which may inherit the process."""
+    def run(
+        self, case: Case, seed: int, following: Case | None = None, round: int = 1, later: Iterable[Case] | None = None
+    ) -> Result:
+        """`following` is the next case on this target, which may inherit the process. The `later` ones come after it.
+
+        If they are given, all of these may be started early, with this seed and these settings.
+        """
         self.probe()
         result = Result(Key(self.name, case.id, round), "pass", seed)
         result.covers = list(case.spec.covers) if isinstance(case, PythonCase) else []
         self.reached, self.history = [], []
         self.recover(result.notes)
-        while following and not self._given_up and self._obstacle(following):
-            following = self._next.get(following)
-        spare = isinstance(case, PythonCase) and case.outlives_wrong
-        tidy = () if spare else self._worth_tidying(case, following)
-        result = self._supervise(result, lambda: self._case(case, following, result), spare, tidy)
+        self.session.kernel_log.faults_declared = False
+        if obstacle := self._obstacle(case):
+            waiting, self._process = self._process, None  # it is for the next case that can run
+            result = self._supervise(result, lambda: obstacle)
+            self._process = waiting
+        else:
+            coming = chain([following], later or ()) if following else ()
+            self._sends_ahead = later is not None and not case.id.startswith(LADDER)
+            result = self._run(case, (each for each in coming if not self._obstacle(each)), result)
         if result.failed:
             result.reproduce = self.settings.reproduce(self.name, seed, case)
         if case.id.startswith(LADDER):
             self.rungs.note(result)
+        self._hangs.note(result)
         return result
 
     def recover(self, notes: list[str]) -> str:
@@ -191,20 +195,46 @@ class Runner:
     def _failed_rungs(self, case: Case) -> list[Failure]:
         return [] if self.settings.no_block else self.rungs.among(case.after)
 
-    def _case(self, case: Case, following: Case | None, result: Result) -> Judgement:
-        self.session.kernel_log.faults_declared = False
-        if obstacle := self._obstacle(case):
-            return obstacle
+    def _run(self, case: Case, coming: Iterable[Case], result: Result) -> Result:
+        if self._process and self._process.ahead and self._process.ahead[0] != case.id:
+            with suppress(Lost):
+                self.end_process()
         if isinstance(case, NativeCase):
-            return self._native(case, result.seed)
+            return self._supervise(result, lambda: self._native(case, result.seed))
+        heirs = self._heirs(case, coming)
+        heir = next(heirs, None)
+
+        def outlives() -> bool:
+            return bool(heir and sharing.outlives(result, case, heir)) and not self.session.target.collectors
+
+        attempt = functools.partial(self._case, case, heir, heirs, result)
+        return self._supervise(result, attempt, case.outlives_wrong, None if case.outlives_wrong else outlives)
+
+    def _heirs(self, case: PythonCase, coming: Iterable[Case]) -> Iterator[PythonCase]:
+        """Those that will inherit its process in turn. This is decided beforehand, so that a process's exit always
+        belongs to a case that ran in it."""
+        first = self._served[0] if self._process and self._served else case
+        for following in coming:
+            if not (
+                isinstance(following, PythonCase) and sharing.allowed(self.settings.isolate, first, case, following)
+            ):
+                return
+            yield (case := following)
+
+    def _case(
+        self, case: PythonCase, heir: PythonCase | None, later: Iterator[PythonCase], result: Result
+    ) -> Judgement:
         with self._trace_file(result) as file:
-            judgement = self._python(case, result.seed, file)
+            judgement = self._python(case, result.seed, file, chain([heir], later) if heir else ())
             assert self._process
             end = self._process.said.end or {}
             self.reached = end.get("reached", [])
             result.damage = msgspec.convert(end.get("damage"), Damage | None)
-            goes_on = self._process.status is None and self._shares_process(case, following)
-            if (judgement.outcome in ("pass", "skip") or end.get("tidy")) and not goes_on:
+            goes_on = self._process.status is None and heir
+            if self._process.ahead and not goes_on:  # the run was cut short, and the process has run on
+                self._process.finishing = True
+                self.session.connect().kill(self._process)
+            elif (judgement.outcome in ("pass", "skip") or end.get("tidy")) and not goes_on:
                 ending = self.session.finish(self._process)
                 self.reached += (self._process.said.end or {}).get("reached", [])
                 return judgement if ending.outcome == "pass" else ending
@@ -227,30 +257,6 @@ class Runner:
                 if self._process:
                     self._process.trace = None
 
-    def _shares_process(self, case: PythonCase, following: Case | None) -> bool:
-        """Decided beforehand, so that a process's exit always belongs to a case that ran in it."""
-        if not isinstance(following, PythonCase) or self.settings.isolate == "case" or self._obstacle(following):
-            return False
-        if case.spec.faults or case.spec.fresh or following.spec.fresh:
-            return False
-        first = self._served[0] if self._process and self._served else case
-        if "jit" in following.needs and "jit" not in first.needs:  # the driver's cache can be turned off only at its start
-            return False
-        if self.settings.isolate == "run" or following.program is case.program:
-            return True
-        return self.settings.isolate == "auto" and _leaves_no_trace(case) and _leaves_no_trace(following)
-
-    def _worth_tidying(self, case: Case, following: Case | None) -> tuple[str, ...]:
-        """The outcomes after which its process may go on. A new one costs a hundred cases.
-
-        After wrong data only the same check may follow, which the fault has most likely spoiled as well.
-        """
-        if not (isinstance(case, PythonCase) and isinstance(following, PythonCase)) or self.session.target.collectors:
-            return ()
-        if case is following or not case.program.module or not self._shares_process(case, following):
-            return ()
-        return ("error", "wrong") if case.spec is following.spec else ("error",)
-
     def _tidy(self, process: Process) -> None:
         try:
             if not self.session.tidy(process):
@@ -258,14 +264,50 @@ class Runner:
         except Lost:
             self.session.needs_health_check, self._process = True, None
 
-    def _python(self, case: PythonCase, seed: int, trace_file: IO[str] | None) -> Judgement:
+    def _request(self, case: PythonCase, seed: int) -> dict[str, object]:
+        """Ships what the case needs."""
         machine, program, settings = self.session.connect(), case.program, self.settings
-        image = machine.ship(cache_tree(self._kernels(case).result()))
+        image = cache_tree(self._kernels(case).result())
+        if not machine.is_known_to_have(image):  # one question for all, which spares a round trip for each
+            machine.look_for([image, *map(cache_tree, nvrtc().built())])
         source: tuple[str, list[str]] = program.module, []
         if not program.module:
             folder = machine.ship(_user_files(program))
             there, *roots = (f"{folder}/{name}".removesuffix("/.") for name in program.in_tree)
             source = there, roots
+        barred = {name: why for why, names in self._failed_rungs(case)[::-1] for name in names}
+        return {
+            "op": "case",
+            "case": case.id,
+            "seed": seed,
+            "source": source,
+            "function": case.function,
+            "params": case.params,
+            "image": (machine.ship(image), self.session.facts.code),
+            "canary": settings.canary and barred.keys().isdisjoint(_CANARY_NEEDS),
+            "barred": barred,
+            "memory": settings.memory,
+            "greedy": settings.level == "full" and not self.session.target.shared,
+            "parameter_names": parameters.names(program.kernels),
+            "fault": settings.fault,
+            "record": settings.record,
+        }
+
+    def _send_ahead(self, process: Process, heirs: Iterable[PythonCase], seed: int) -> None:
+        """So that the worker need not wait for the host, or the network, between cases."""
+        machine = self.session.connect()
+        for case in islice(heirs, len(process.ahead), min(_AHEAD, len(self._served))):  # few, where many fail
+            build = self._kernels(case)
+            built = build.done() and not build.exception() and machine.is_known_to_have(cache_tree(build.result()))
+            if not built or not sharing.leaves_no_trace(case) or case.spec.faults:
+                return
+            machine.request_ahead(process, case.id, self._request(case, seed))
+
+    def _python(
+        self, case: PythonCase, seed: int, trace_file: IO[str] | None, heirs: Iterable[PythonCase]
+    ) -> Judgement:
+        machine, settings = self.session.connect(), self.settings
+        request = None if self._process and self._process.ahead else self._request(case, seed)
         process = self._worker(settings.inject)
         process.trace, self.history = trace_file, self._served.copy()
         self._served.append(case)
@@ -276,21 +318,16 @@ class Runner:
         }
         server = Followed(filter(None, [self.session.target.printf_log]))
         self.session.kernel_log.faults_declared = case.spec.faults
-        request = {"op": "case", "case": case.id, "seed": seed, "source": source, "function": case.function}
-        barred = {name: why for why, names in self._failed_rungs(case)[::-1] for name in names}
-        canary = settings.canary and barred.keys().isdisjoint(_CANARY_NEEDS)
-        request |= {
-            "params": case.params,
-            "image": (image, self.session.facts.code),
-            "canary": canary,
-            "barred": barred,
-        }
-        request |= {"memory": settings.memory, "greedy": settings.level == "full" and not self.session.target.shared}
-        request |= {"parameter_names": parameters.names(program.kernels), "fault": settings.fault}
-        machine.request(process, request | {"record": settings.record})
+        if request:
+            machine.request(process, request)
+        else:
+            process.ahead.popleft()
+        if self._sends_ahead and len(process.ahead) < _AHEAD // 2 and not trace_file and self.session.may_run_ahead():
+            self._send_ahead(process, heirs, seed)
         with time_limit(case.spec.timeout * self.session.deadlines.patient_scale, "the oracle"):  # as the target works
             expected = (settings.expected and settings.expected.lines(case)) or case.expected(seed)
-        hung = machine.watch(process, case.spec.timeout, until_exit=False)
+        brief = bool(case.program.module) and settings.level != "full"
+        hung = machine.watch(process, case.spec.timeout, until_exit=False, sooner=self._hangs.limit if brief else None)
         if case.spec.faults:
             self.session.kernel_log.faulted_pids.add(process.pid)
         expected, lines = judge.values(process.said, expected)
@@ -317,9 +354,13 @@ class Runner:
         return judge.native(self._process, hung, expected, entry)
 
     def _supervise(
-        self, result: Result, attempt: Callable[[], Judgement], spare: bool = False, tidy_after: tuple[str, ...] = ()
+        self,
+        result: Result,
+        attempt: Callable[[], Judgement],
+        spare: bool = False,
+        outlives: Callable[[], bool] | None = None,
     ) -> Result:
-        """After a failure the process lives on if it is to be spared, or if it may tidy up and that goes well."""
+        """After a failure the process lives on if it is to be spared, or if it `outlives` it and tidies up."""
         session, start, processes = self.session, time.monotonic(), self.processes
         followed = Followed([*session.transport.logs, *session.target.follow])
         try:
@@ -331,8 +372,7 @@ class Runner:
             judgement = evidence.judge_loss(session, self._process, error)
         evidence.record(result, judgement)
         end = (self._process and self._process.said.end) or {}
-        tidy = result.outcome in tidy_after and result.outcome == end.get("outcome") and bool(end.get("plain"))
-        tidy &= result.outcome == "wrong" or result.failed_status in _REFUSALS
+        tidy = result.outcome == end.get("outcome") and bool(end.get("plain") and outlives and outlives())
         spare = tidy or (spare and result.outcome == "wrong" and bool(self._process and self._process.said.lines))
         spare |= bool(self.settings.fault) and result.outcome in ("wrong", "error")
         spare |= result.outcome == "blocked" and bool(end.get("tidy"))

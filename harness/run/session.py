@@ -22,6 +22,7 @@ _LIMITS = (
     "MAX_BLOCK_DIM_X MAX_BLOCK_DIM_Y MAX_BLOCK_DIM_Z MAX_GRID_DIM_X MAX_GRID_DIM_Y MAX_GRID_DIM_Z "
     "MAX_SHARED_MEMORY_PER_BLOCK MAX_SHARED_MEMORY_PER_BLOCK_OPTIN PCI_DOMAIN_ID PCI_BUS_ID PCI_DEVICE_ID"
 )
+_FAR_SECONDS = 0.008
 _ATTRIBUTES = [*_LIMITS.split(), *ATTRIBUTES]
 
 
@@ -35,6 +36,7 @@ class Session:
         self.machine: Machine | None = None
         self.facts = Facts(software=target.device == "software", code=target.code)
         self.needs_health_check = False  # before the next case
+        self.was_lost = False
         self.idle_process: Process | None = None  # for --keep-open: it has called cuInit, and calls nothing more
         self._trace = trace
 
@@ -60,6 +62,17 @@ class Session:
         setup = {"device": self.target.device, "name": self.kernel_log.name, "inject": inject, "trace": self._trace}
         process.setup = {"setup": {**setup, "version": self.facts.driver}}
         return process
+
+    def may_run_ahead(self) -> bool:
+        """Whether the target may begin a case before the host has heard the end of the last.
+
+        A guest that dies takes its unsent news with it, and the case before could get the blame. So that is
+        risked only where waiting costs much, and only until a first loss.
+        """
+        target = self.target
+        if self.was_lost or target.collectors or target.follow or target.printf_log or self.transport.logs:
+            return False
+        return isinstance(target, config.Local) or self.connect().link.round_trip > _FAR_SECONDS
 
     def finish(self, process: Process) -> Judgement:
         """Has a worker release what it holds and exit."""

@@ -50,7 +50,9 @@ class Settings:
         switches = {"--canary": self.canary, "--keep-open": self.keep_open, "--strict": self.strict}
         words += [flag for flag, given in switches.items() if given]
         words += [f"--require={name}" for name in self.require]
-        return shlex.join(["gpuvet", "run", *words, *(history or (choosing([case]) if case else ["bringup/ladder.init"]))])
+        return shlex.join(
+            ["gpuvet", "run", *words, *(history or (choosing([case]) if case else ["bringup/ladder.init"]))]
+        )
 
 
 def choosing(cases: Sequence[Case]) -> list[str]:

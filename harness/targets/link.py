@@ -1,6 +1,7 @@
 """The conversation with a supervisor: starting it, framing, and noticing that it has gone."""
 
 import itertools
+import math
 import queue
 import secrets
 import shlex
@@ -84,6 +85,7 @@ class Link:
         self._silent_seconds = 0.0
         self._login_output = wire.Clip(1024)
         self.why_lost = ""
+        self.round_trip = math.inf  # the least seconds that an answer has taken
         threading.Thread(target=self._listen, daemon=True).start()
         threading.Thread(target=self._watch_for_silence, args=(start_seconds, silence), daemon=True).start()
 
@@ -110,11 +112,11 @@ class Link:
 
     def ask(self, op: str, seconds: float, **fields: Any) -> Any:
         """The supervisor's answer. Raises Broken if it is an error or is late."""
-        ticket, deadline = next(self._tickets), time.monotonic() + seconds
+        ticket, start = next(self._tickets), time.monotonic()
         self.send(op, ticket=ticket, **fields)
         while True:
             try:
-                reply = self._replies.get(timeout=max(0, deadline - time.monotonic()))
+                reply = self._replies.get(timeout=max(0, start + seconds - time.monotonic()))
             except queue.Empty:
                 raise Broken(f"the target did not answer {op!r} in {seconds:g} s") from None
             if reply is None:
@@ -122,6 +124,7 @@ class Link:
             elif reply["ticket"] == ticket and "error" in reply:
                 raise Broken(f"on the target: {reply['error']}")
             elif reply["ticket"] == ticket:
+                self.round_trip = min(self.round_trip, time.monotonic() - start)
                 return reply["value"]
 
     def receive(self, seconds: float) -> Packet | None:

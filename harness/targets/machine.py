@@ -2,11 +2,12 @@
 
 import itertools
 import json
+import math
 import os
 import sys
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 import platformdirs
@@ -70,7 +71,7 @@ class Machine:
 
     def ship(self, tree: Tree, bulk: str = "") -> str:
         """The tree's folder on the target, uploading it unless it is there. `bulk` names a large one to the user."""
-        if tree.key not in self._shipped and not self.link.ask("has", self.deadlines.setup, key=tree.key):
+        if not self.is_known_to_have(tree) and not self.look_for([tree]):
             tree.check()
             sizes = {}
             count = progress.meter(bulk, sum(path.stat().st_size for path in tree.files.values()))
@@ -91,6 +92,15 @@ class Machine:
         self._shipped.add(tree.key)
         return f"{self.about['trees']}/{tree.key}"
 
+    def is_known_to_have(self, tree: Tree) -> bool:
+        return tree.key in self._shipped
+
+    def look_for(self, trees: Iterable[Tree]) -> bool:
+        """Learns which of them are there. True if all are."""
+        keys = {tree.key for tree in trees} - self._shipped
+        self._shipped.update(self.link.ask("having", self.deadlines.setup, keys=list(keys)))
+        return keys <= self._shipped
+
     def start(
         self,
         argv: list[str] | None = None,
@@ -107,22 +117,38 @@ class Machine:
 
     def request(self, process: Process, request: dict[str, object]) -> None:
         request, process.setup, process.said.end = request | process.setup, {}, None
-        self.link.send("write", json.dumps(request).encode() + b"\n", child=process.number)
+        self.link.send("write", process.numbered(request), child=process.number)
 
-    def watch(self, process: Process, timeout: float, until_exit: bool) -> str | None:
-        """Waits for the answer to a request, or for the exit. Returns None, or why the process counts as hung."""
+    def request_ahead(self, process: Process, name: str, request: dict[str, object]) -> None:
+        """The supervisor holds it until the request before has passed, and for ever if that does not."""
+        after, line = process.requests, process.numbered(request)
+        process.ahead.append(name)
+        with suppress(Lost):  # what the target said before it was lost must be heard first
+            self.link.send("write_after", line, child=process.number, after=after)
+
+    def watch(
+        self, process: Process, timeout: float, until_exit: bool, sooner: Callable[[str], float] | None = None
+    ) -> str | None:
+        """Waits for the answer to a request, or for the exit. Returns None, or why the process counts as hung.
+
+        `sooner` gives a call's own limit.
+        """
         start = time.monotonic()
+        process.turn_to_next()
         while True:
-            self.catch_up()  # before judging: news may have waited while the host was busy or suspended
+            # Before judging: news may have waited while the host was busy or suspended.
+            self.catch_up(until=lambda: process.is_between_cases)
             if process.status is not None or process.said.flooded or (process.said.end and not until_exit):
                 return None
             start += self._answer(process)
-            if why := self.deadlines.overdue(timeout, time.monotonic() - start, process.seconds_in_call()):
+            limit = sooner(process.in_flight()) if sooner else math.inf
+            if why := self.deadlines.overdue(timeout, time.monotonic() - start, process.seconds_in_call(), limit):
                 return why
             self._hear(_POLL)
 
     def kill(self, process: Process) -> bool:
         """False if it is still there: stuck in the kernel, most likely."""
+        process.give_up_the_rest()
         if process.status is None:
             self.link.send("kill", child=process.number)
         return self.wait(lambda: process.status is not None, self.deadlines.kill)
@@ -133,9 +159,11 @@ class Machine:
             self._hear(_POLL)
         return done()
 
-    def catch_up(self) -> None:
+    def catch_up(self, until: Callable[[], bool] = bool) -> None:
         """Takes in the news that is already here."""
         for _ in range(self.link.waiting()):
+            if until():
+                break
             self._hear(0)
 
     def hold(self, seconds: float) -> None:
@@ -212,7 +240,7 @@ class Machine:
                 self._on_kernel_line(line, foreign)
         elif process := self._processes.get(message["child"]):
             process.hear(message, payload)
-            if process.status is not None:
+            if "status" in message:
                 del self._processes[process.number]
             while process.awaiting:
                 process.awaiting -= 1

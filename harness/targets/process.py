@@ -4,6 +4,7 @@ import json
 import math
 import signal
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -46,10 +47,36 @@ class Process:
         self.awaiting = 0  # traced calls that wait for the host's go-ahead
         self.asked: list[tuple[str, dict[str, Any]]] = []  # questions that wait for the host's answer
         self.answers: dict[str, Callable[..., object]] = {}  # by topic
+        self.requests = 0
+        self.ahead: deque[str] = deque()  # the names of requests that were sent before their turn
+        self.is_between_cases = False  # one has passed, and what it says now belongs to the first of those
+        self._early: deque[tuple[wire.Message, bytes]] = deque()  # news that came then
         self._calls: list[ring.Slot] = []
         self._since = time.monotonic()
 
+    def numbered(self, request: dict[str, object]) -> bytes:
+        self.requests += 1
+        return json.dumps(request | {"number": self.requests}).encode() + b"\n"
+
+    def turn_to_next(self) -> None:
+        self.is_between_cases = False
+        while self._early and not self.is_between_cases:
+            self.hear(*self._early.popleft())
+
+    def give_up_the_rest(self) -> None:
+        """Of what it says about the requests that were sent ahead, only its end will count."""
+        self.ahead.clear()
+        if self.is_between_cases and self._early:
+            self.status = self._early[-1][0].get("status")
+        self._early.clear()
+
     def hear(self, news: wire.Message, payload: bytes) -> None:
+        if self.is_between_cases:
+            if self.ahead:
+                self._early.append((news, payload))
+            else:
+                self.status = news.get("status")
+            return
         said = self.said
         self.pid, self.status = news["pid"], news.get("status")
         said.functions, said.step, said.bad_count = news["functions"], news["step"], said.bad_count or news["bad"]
@@ -80,7 +107,11 @@ class Process:
         self.said.facts |= event.get("facts", {})
         self.said.fired |= "fired" in event
         self.asked += [event["ask"]] if "ask" in event else []
-        self.said.end = event.get("end", self.said.end)
+        if "end" in event:
+            self.said.end = event["end"]
+            if "passed" not in event:
+                self.ahead.clear()
+            self.is_between_cases = bool(self.ahead)
 
     def _flying(self) -> list[ring.Slot]:
         return [call for call in self._calls if call[1] == ring.IN_FLIGHT]

@@ -51,6 +51,9 @@ class Nvrtc:
             self._builds[key] = self._pool.submit(self._build, *key)
         return self._builds[key]
 
+    def built(self) -> list[Path]:
+        return [build.result() for build in self._builds.values() if build.done() and not build.exception()]
+
     def cancel(self) -> None:
         """Drops the builds that have not begun, which would otherwise hold up the exit."""
         self._builds = {key: build for key, build in self._builds.items() if not build.cancel()}

@@ -1,0 +1,36 @@
+"""Which cases may run in one process. A new one costs as much as a hundred cases."""
+
+from gpuvet.result import Result
+from gpuvet.suite.cases import PythonCase
+
+# The driver refused the call before it did anything, so the process is as it was.
+_REFUSALS = ("missing", "CUDA_ERROR_NOT_SUPPORTED", "CUDA_ERROR_NOT_INITIALIZED")
+
+
+def allowed(isolate: str, first: PythonCase, case: PythonCase, following: PythonCase) -> bool:
+    """Whether `following` may inherit the process that `first` began, after `case`."""
+    if isolate == "case" or case.spec.faults or case.spec.fresh or following.spec.fresh:
+        return False
+    cache_is_off, wants_it_off = "jit" in first.needs, "jit" in following.needs
+    if wants_it_off and not cache_is_off:  # the driver reads that setting as it starts
+        return False
+    if isolate == "run" or following.program is case.program:
+        return True
+    return isolate == "auto" and cache_is_off == wants_it_off and all(map(leaves_no_trace, (case, following)))
+
+
+def leaves_no_trace(case: PythonCase) -> bool:
+    """A built-in program leaves its process as it found it, unless it loads a framework."""
+    return bool(case.program.module) and "pytorch" not in case.needs
+
+
+def outlives(result: Result, case: PythonCase, following: PythonCase) -> bool:
+    """Whether the process is fit for `following` after this failure, once it has tidied up.
+
+    After wrong data only the same check may follow, which the fault has most likely spoiled as well.
+    """
+    if case is following or not case.program.module:
+        return False
+    if result.outcome == "wrong":
+        return case.spec is following.spec
+    return result.outcome == "error" and result.failed_status in _REFUSALS
