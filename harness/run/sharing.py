@@ -1,6 +1,7 @@
 """Which cases may run in one process. A new one costs as much as a hundred cases."""
 
 from gpuvet.result import Result
+from gpuvet.suite import order
 from gpuvet.suite.cases import PythonCase
 
 # The driver refused the call before it did anything, so the process is as it was.
@@ -16,6 +17,8 @@ def allowed(isolate: str, first: PythonCase, case: PythonCase, following: Python
         return False
     if isolate == "run" or following.program is case.program:
         return True
+    if order.area(following) in order.COUNTING and order.area(following) != order.area(case):
+        return False
     return isolate == "auto" and cache_is_off == wants_it_off and all(map(leaves_no_trace, (case, following)))
 
 

@@ -12,11 +12,10 @@ from pathlib import Path
 from gpuvet import config, programs
 from gpuvet.errors import UserError
 from gpuvet.guest_runner.program import load, specs
-from gpuvet.suite import disruptions, executables, folders, kernels, sequences, sources
+from gpuvet.suite import disruptions, executables, folders, kernels, order, sequences, sources
 from gpuvet.suite.cases import Case, NativeCase, Program, PythonCase
 
 BUILT_IN = Path(programs.__path__[0]).resolve()
-_FIRST = ("bringup", "p2")
 
 
 class Catalog:
@@ -94,8 +93,7 @@ def ordered(cases: Iterable[Case]) -> list[Case]:
     for case in cases:
         if (other := by_id.setdefault(case.id, case)) is not case:
             raise UserError(f"two cases have the id {case.id}, in {other.program.path} and {case.program.path}")
-    area = {name: place for place, name in enumerate(_FIRST)}
-    return sorted(by_id.values(), key=lambda case: area.get(case.id.partition("/")[0], len(area)))
+    return sorted(by_id.values(), key=order.place)
 
 
 def program_id(path: Path) -> str:

@@ -10,6 +10,11 @@ def abandoned(data: Data, by: str) -> Iterator[Expected]:
     yield Expected("next_process", step(data.bits("next", N), 9))
 
 
+def in_turn(data: Data, processes: int) -> Iterator[Expected]:
+    for turn in range(processes):
+        yield Expected("result", step(data.bits("x", N), turn), process=turn + 1)
+
+
 def shared(data: Data) -> Iterator[Expected]:
     x, y = data.bits("x", (2, N))
     yield Expected("imported_first", x)

@@ -1,4 +1,4 @@
-"""Memory and events shared between processes, and processes that end with work in flight."""
+"""Processes that follow one another, memory and events shared between them, and processes that end with work in flight."""
 
 import ctypes
 from collections.abc import Iterator
@@ -81,9 +81,26 @@ def _quitter(gpu: Gpu) -> Script:
     yield None
 
 
+def _visitor(gpu: Gpu, data: Data, turn: int) -> Script:
+    yield None
+    enter_primary(gpu)
+    yield get(gpu, stepped(gpu, data.bits("x", N), turn))
+
+
 def _abandon(peer: Peer, by: str) -> None:
     peer.ask()
     peer.exit() if by == "exit" else peer.kill()
+
+
+@program(oracle=oracle.in_turn, cases={"processes": [2]}, fresh=True, context=False)
+@program(oracle=oracle.in_turn, cases={"processes": [40]}, fresh=True, context=False, level="full", timeout=300)
+def in_turn(gpu: Gpu, data: Data, processes: int) -> Iterator[Any]:
+    """One process after another opens the driver, works and exits. Each is the only one that has it open."""
+    peers = [Peer(gpu, f"process {turn + 1}", _visitor(gpu, data, turn)) for turn in range(processes)]
+    for peer in peers:
+        peer.hear()
+        yield peer.ask()
+        peer.exit()
 
 
 # faults=True, since the kernel may log an Xid as it takes a killed process off the device.
