@@ -46,7 +46,8 @@ class _Tenant:
         session.kernel_log.faults_declared = case.spec.faults
         self.process = session.start_worker(settings.inject)
         self.process.setup["setup"]["trace"] = False  # it would wait for a host that is attending to the case
-        self._send(request)
+        self._machine.request(self.process, request)
+        self._since = time.monotonic()
 
     def tell(self, message: object) -> None:
         self._send({"message": message})
@@ -77,7 +78,7 @@ class _Tenant:
         raise _Over(judge.worker(process, None if self._has_news() else self._overdue(), []))
 
     def _send(self, message: dict[str, Any]) -> None:
-        self._machine.request(self.process, message)
+        self._machine.reply(self.process, message)
         self._since = time.monotonic()
 
     def _has_news(self) -> bool:

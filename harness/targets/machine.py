@@ -126,6 +126,10 @@ class Machine:
         with suppress(Lost):  # what the target said before it was lost must be heard first
             self.link.send("write_after", line, child=process.number, after=after)
 
+    def reply(self, process: Process, answer: object) -> None:
+        """To what it has asked."""
+        self.link.send("write", json.dumps(answer).encode() + b"\n", child=process.number)
+
     def watch(
         self, process: Process, timeout: float, until_exit: bool, sooner: Callable[[str], float] | None = None
     ) -> str | None:
@@ -217,8 +221,7 @@ class Machine:
         start = time.monotonic()
         while process.asked:
             topic, details = process.asked.pop(0)
-            answer = process.answers[topic](**details)
-            self.link.send("write", json.dumps(answer).encode() + b"\n", child=process.number)
+            self.reply(process, process.answers[topic](**details))
             process.restart_call_clock()
         return time.monotonic() - start
 
