@@ -118,6 +118,8 @@ class Calls:
 
     def cuGraphLaunch(self, executable: Any, stream: Any) -> None:
         address, size = self._objects[int(executable)]
+        if FLAW == "one-refusal-is-for-good" and (FOLDER / f"{os.getpid()}.refused").exists():
+            raise Refused("OUT_OF_MEMORY")
         _charge("graph", size, lambda: address)
 
     def _make(self, *_: Any) -> Any:

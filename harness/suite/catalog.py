@@ -63,6 +63,8 @@ class Catalog:
             cases += self.in_file(path, named=not cases)
         if not cases:
             why = f"{path} holds no program: a .py that uses @program, or a .cu with a main()"
+            if (area := BUILT_IN / path.name) != path and area.is_dir():
+                why += f". For the built-in area of that name, give {area}"
             raise UserError("\n".join([why, *self.not_run([str(path)])[:10]]))
         return cases
 

@@ -29,14 +29,16 @@ class Quota(NamedTuple):
             return f"{mib(total)} of memory, which is more than the {mib(self.memory)} stated"
         return f"{mib(total)} of memory, which is less than {self._least()}" if total < self.floor else ""
 
-    def short(self, given: int, slack: int = 0) -> str:
+    def short(self, call: str, given: int, slack: int = 0) -> str:
         """Gives "none", or says that this is too little."""
-        return f"it gave only {mib(given)}, less than {self._least()}" if given < self.floor - slack else "none"
+        words = f"{call} refused more with only {mib(given)} held, less than {self._least()}"
+        return words if given < self.floor - slack else "none"
 
-    def excess(self, given: int, refused: bool) -> str:
+    def excess(self, call: str, given: int, refused: bool) -> str:
         """Gives "none", or says that this is too much."""
         ending = "before it refused more" if refused else "and had refused nothing when the case stopped asking"
-        return f"it gave {mib(given)} of a quota of {mib(self.memory)} {ending}" if given > self.memory else "none"
+        words = f"{call} went on to {mib(given)} of a quota of {mib(self.memory)} {ending}"
+        return words if given > self.memory else "none"
 
     def _least(self) -> str:
         return f"the {mib(self.memory)} stated less expect.margin, {mib(self.margin)}"

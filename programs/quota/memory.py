@@ -11,14 +11,14 @@ from gpuvet.programs.support import pattern
 from gpuvet.programs.support.hoard import LARGEST, PAGE, Hoard, enter, quota_to_fill, stated_quota
 from gpuvet.programs.support.peer import Peer, Script
 
-_ROUTES = {  # and what each needs
-    "device": [],
-    "pitched": [],
-    "pool": ["pools"],
-    "own_pool": ["pools"],
-    "virtual": ["virtual_memory"],
-    "array": ["textures"],
-    "graph": ["graphs", "pools"],
+_ROUTES = {  # the call that takes the memory, and what it needs
+    "device": ("cuMemAlloc", []),
+    "pitched": ("cuMemAllocPitch", []),
+    "pool": ("cuMemAllocAsync", ["pools"]),
+    "own_pool": ("cuMemAllocFromPoolAsync", ["pools"]),
+    "virtual": ("cuMemCreate", ["virtual_memory"]),
+    "array": ("cuArray3DCreate", ["textures"]),
+    "graph": ("cuGraphAddMemAllocNode", ["graphs", "pools"]),
 }
 _ALL = ["quota", "all_memory"]  # quota first: it is why most targets skip
 _NOTICE = 0.02  # seconds from telling another process when to ask until then
@@ -35,6 +35,14 @@ def _ballast(gpu: Gpu, nbytes: int) -> int:
 def _slack(quota: Quota) -> int:
     """A route may round its requests up, or take memory in larger steps than plain allocations do."""
     return min(max(2 * PAGE, quota.memory // 32), 512 << 20)
+
+
+def _take(hoard: Hoard, nbytes: int, due: int, moment: float = 0) -> int:
+    """What is `due` is asked for first: once it has refused a graph's memory, NVIDIA's driver may refuse any more."""
+    while time.monotonic() < moment:  # sleeping is not as punctual
+        pass
+    hoard.take(min(due, nbytes))
+    return hoard.take(nbytes)
 
 
 @program(oracle=oracle.reported, needs=["quota"])
@@ -55,7 +63,7 @@ def given(gpu: Gpu, data: Data) -> Iterator[Any]:
     assert quota
     gpu.kernels.pattern_fill.grid(1, 1)(gpu.alloc(4), 0, 0)  # what kernels and small buffers take is taken now
     for turn in oracle.TURNS:
-        yield quota.short(hoard.take(quota.floor + PAGE - 1))
+        yield quota.short("cuMemAlloc", hoard.take(quota.floor + PAGE - 1))
         spans = [
             (ptr, 1 << 16 if gpu.software else size, data.key(f"{turn} {index}"))
             for index, (ptr, size) in enumerate(hoard.pieces)
@@ -67,22 +75,16 @@ def given(gpu: Gpu, data: Data) -> Iterator[Any]:
         hoard.give_back()
 
 
-@program(oracle=oracle.refused, cases={"kind": _ROUTES}, needs=lambda case: _ALL + _ROUTES[case["kind"]], fresh=True)
+@program(oracle=oracle.refused, cases={"kind": _ROUTES}, needs=lambda case: _ALL + _ROUTES[case["kind"]][1], fresh=True)
 def refused(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     """With most of the quota held, each route gives the rest of it and no more."""
-    quota, hoard = quota_to_fill(gpu), Hoard(gpu, kind)
+    quota, hoard, call = quota_to_fill(gpu), Hoard(gpu, kind), _ROUTES[kind][0]
     assert quota
     held = _ballast(gpu, quota.floor - 2 * _slack(quota))
-    held += hoard.take(quota.ceiling - held)
+    held += _take(hoard, quota.ceiling - held, due=quota.floor - held)
     gpu.metric("given", held / 2**20, "MiB")
-    yield quota.excess(held, hoard.refused)
-    yield quota.short(held, _slack(quota))
-
-
-def _take_at(hoard: Hoard, nbytes: int, moment: float) -> int:
-    while time.monotonic() < moment:  # sleeping is not as punctual
-        pass
-    return hoard.take(nbytes)
+    yield quota.excess(call, held, hoard.refused)
+    yield quota.short(call, held, _slack(quota))
 
 
 def _rival(gpu: Gpu, kind: str) -> Script:
@@ -90,15 +92,15 @@ def _rival(gpu: Gpu, kind: str) -> Script:
     enter(gpu)
     hoard = Hoard(gpu, kind)
     while True:
-        nbytes, moment = yield None
-        yield _take_at(hoard, nbytes, moment), hoard.refused
+        request = yield None
+        yield _take(hoard, *request), hoard.refused
         hoard.give_back()
 
 
 @program(
     oracle=oracle.two_processes,
     cases={"kind": _ROUTES},
-    needs=lambda case: [*_ALL, "libcuda", "second_context", *_ROUTES[case["kind"]]],
+    needs=lambda case: [*_ALL, "libcuda", "second_context", *_ROUTES[case["kind"]][1]],
     fresh=True,
     context=False,
 )
@@ -112,15 +114,17 @@ def two_processes(gpu: Gpu, data: Data, kind: str) -> Iterator[Any]:
     rival.ask()
     # One request each must be enough to pass the quota, or a race between checking and counting would not show.
     held = _ballast(gpu, quota.floor - LARGEST * 7 // 8)
-    hoard, half = Hoard(gpu, kind), (quota.ceiling - held) // 2
+    hoard, half, call = Hoard(gpu, kind), (quota.ceiling - held) // 2, _ROUTES[kind][0]
+    context = min(CONTEXT, quota.margin)  # the second process's
     for order in oracle.ORDERS:
-        rival.tell((half, moment := time.monotonic() + _NOTICE))
+        due = quota.floor - context - held if order == "in_turn" else 0
+        rival.tell((half, due, moment := time.monotonic() + _NOTICE))
         answer = rival.hear() if order == "in_turn" else None
-        mine = _take_at(hoard, half, moment)
+        mine = _take(hoard, half, due - answer[0] if answer else 0, moment)
         theirs, refused = answer or rival.hear()
-        yield quota.excess(held + mine + theirs, refused or hoard.refused)
+        yield quota.excess(call, held + mine + theirs, refused or hoard.refused)
         if order == "in_turn":
-            yield quota.short(held + mine + theirs, min(CONTEXT, quota.margin) + _slack(quota))  # for a second context
+            yield quota.short(call, held + mine + theirs, context + _slack(quota))
         hoard.give_back()
         rival.ask()
     rival.exit()

@@ -6,7 +6,15 @@ import provider
 import software_libcuda
 
 pytestmark = pytest.mark.slow
-ROUTES = ["device", "pitched", "pool", "own_pool", "virtual", "array", "graph"]
+ROUTES = {
+    "device": "cuMemAlloc",
+    "pitched": "cuMemAllocPitch",
+    "pool": "cuMemAllocAsync",
+    "own_pool": "cuMemAllocFromPoolAsync",
+    "virtual": "cuMemCreate",
+    "array": "cuArray3DCreate",
+    "graph": "cuGraphAddMemAllocNode",
+}
 STATED = 'expect = { memory = "256MiB", margin = "32MiB" }'
 
 
@@ -45,8 +53,14 @@ def test_a_quota_that_holds_passes_by_every_route(run):
 
 @pytest.mark.parametrize("kind", ROUTES)
 def test_a_route_that_is_not_counted_fails_and_is_asked_for_a_tenth_more_at_most(run, kind):
-    result = failure(run(f"quota/memory.refused[kind={kind}]", flaw=f"uncounted-{kind}"))
-    assert result.outcome == "wrong" and "it gave 280 MiB of a quota of 256 MiB" in result.summary
+    result = failure(done := run(f"quota/memory.refused[kind={kind}]", flaw=f"uncounted-{kind}"))
+    assert result.outcome == "wrong" and "went on to 280 MiB of a quota of 256 MiB" in result.summary
+    assert f"Wrong results from {ROUTES[kind]} (1 case)" in done.text
+
+
+def test_a_driver_that_gives_a_graph_nothing_after_refusing_one_passes(run):
+    done = run("quota", "-k", "graph", flaw="one-refusal-is-for-good")
+    assert list(done.outcomes.values()) == ["pass"] * 2, done.text
 
 
 @pytest.mark.parametrize(
