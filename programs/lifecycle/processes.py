@@ -1,4 +1,4 @@
-"""Processes that follow one another, memory and events shared between them, and processes that end with work in flight."""
+"""Processes in turn, memory and events shared between processes, and processes that end with work in flight."""
 
 import ctypes
 from collections.abc import Iterator
