@@ -43,7 +43,7 @@ def _used():
 
 
 def _charge(route, size, make):
-    if f"uncounted-{route}" == FLAW:
+    if f"uncounted-{route}" in FLAW.split():
         return make()
     stingy = f"stingy-{route}" == FLAW or (FLAW == "stingy-when-shared" and _others("held"))
     with (FOLDER / "lock").open("w") as lock:

@@ -178,6 +178,8 @@ def _pointers(result: Result, names: set[str]) -> dict[str, float]:
     if own := _native(result):
         return {name: -2.0 * at for at, name in enumerate(own)}
     said = _said(result, names)
+    if said and result.key.case.startswith("quota/"):  # it counts what that one call gave, so no other is to blame
+        return dict.fromkeys(names, -30.0) | {said[0]: 0}
     # A check that tries many things says which failed, as in `wait=event_query`.
     words = _words(" ".join([result.failed_check, *re.findall(r"\w=(\S+)", result.summary.partition(":")[0])]))
     details, data = " ".join(result.details), spoiled(result) or result.outcome != "wrong"

@@ -39,6 +39,14 @@ def test_command_lines(project, args, message):
     assert not (project.path / "gpuvet-runs").exists()
 
 
+def test_a_folder_that_hides_an_area_says_how_to_name_the_area(project):
+    project.write("memory/pages.c", "")
+    done = project.gpuvet("list", "memory")
+    assert done.status == 4
+    area = done.text.partition("For the built-in area of that name, give ")[2].partition("\n")[0]
+    assert "memory/allocations" in project.gpuvet("list", area).text
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

@@ -58,6 +58,12 @@ def test_a_route_that_is_not_counted_fails_and_is_asked_for_a_tenth_more_at_most
     assert f"Wrong results from {ROUTES[kind]} (1 case)" in done.text
 
 
+def test_each_route_that_is_not_counted_is_a_cause_of_its_own(run):
+    kinds = ["pool", "own_pool", "array", "graph"]
+    done = run("quota/memory.refused", flaw=" ".join(f"uncounted-{kind}" for kind in kinds))
+    assert all(f"Wrong results from {ROUTES[kind]} (1 case)" in done.text for kind in kinds), done.text
+
+
 def test_a_driver_that_gives_a_graph_nothing_after_refusing_one_passes(run):
     done = run("quota", "-k", "graph", flaw="one-refusal-is-for-good")
     assert list(done.outcomes.values()) == ["pass"] * 2, done.text
