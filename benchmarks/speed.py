@@ -2,7 +2,7 @@
 
 python benchmarks/speed.py [--repeats N] [--no-gpu] [--only PART] [--keep DIR]
 
-It needs the dev extra; with a GPU, also nvcc and sshd.
+It needs the dev extra and sshd; with a GPU, also nvcc.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,9 @@ from typing import NamedTuple
 from measure import GPUVET, measure
 
 from gpuvet import journal
+from gpuvet.oracles.fuzz.generate import PLAN, generate
+from gpuvet.oracles.fuzz.model import checksums
+from gpuvet.oracles.fuzz.steps import FEATURES, count_calls
 from gpuvet.result import Result
 from gpuvet.toolchain import nvcc
 
@@ -28,6 +32,7 @@ sys.path.append(str(HERE.parent / "tests"))  # for its loopback sshd
 
 Row = tuple[str, str, str]  # what, measured, baseline
 HOST_BYTES, DEVICE_BYTES = 64 << 20, 1 << 30  # as the programs that report bandwidth use
+ROUND_TRIP, FUZZ_SECONDS = 0.02, 30
 RATE_CASES = ["p2/fma_bench", "memory/allocations.scrub", "copies/huge.host_bandwidth", "copies/huge.device_bandwidth"]
 EMPTY_CASES = """
 from gpuvet import Expected, program
@@ -64,14 +69,13 @@ class Bench:
         return sorted(timed, key=lambda one: one.seconds)[len(timed) // 2]
 
 
-def suite_rows(bench: Bench, plain: str) -> Iterator[Row]:
+def time_rows(bench: Bench, plain: str) -> Iterator[Row]:
     def bare_process() -> float:
         return median(measure([plain], bench.folder).seconds for _ in range(7))
 
     def row(what: str, timed: Timed, bare: float) -> Row:
-        floor = timed.processes * bare
-        baseline = f"{timed.processes} processes x {bare:.2f} s = {floor:.1f} s"
-        return what, f"{timed.seconds:.1f} s, {timed.seconds / floor:.2f}x", baseline
+        measured = f"{timed.seconds:.1f} s, with {timed.processes} processes"
+        return what, measured, f"{timed.seconds / bare:.0f} bare processes of {bare:.2f} s"
 
     bare, standard, smoke = bare_process(), ["--target=local"], ["--target=local", "--level=smoke"]
     with subprocess.Popen([plain, "idle"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as idle:
@@ -79,15 +83,11 @@ def suite_rows(bench: Bench, plain: str) -> Iterator[Row]:
         kept = bare_process()
     yield row("smoke level, cold cache", bench.suite(*smoke, repeats=1), bare)
     yield row("smoke level", bench.suite(*smoke), bare)
-    yield row("smoke level, `--keep-open`", bench.suite(*smoke, "--keep-open"), kept)
     yield row("standard level, cold cache", bench.suite(*standard, repeats=1), bare)
     yield row("standard level", local := bench.suite(*standard), bare)
     yield from profile_rows(local, bare)
-    remote = over_ssh(bench).seconds
-    ratio = f"{remote:.1f} s, {remote / local.seconds:.2f}x"
-    yield "standard level over loopback SSH", ratio, f"`local`: {local.seconds:.1f} s"
-    yield row("standard level, `--keep-open`", bench.suite(*standard, "--keep-open"), kept)
-    yield row("standard level, `--isolate run`", bench.suite(*standard, "--isolate=run"), bare)
+    yield row("standard level, `--keep-open`", bench.suite(*standard, "--keep-open", repeats=1), kept)
+    yield row("standard level, `--isolate program`", bench.suite(*standard, "--isolate=program", repeats=1), bare)
 
 
 def profile_rows(timed: Timed, bare: float) -> Iterator[Row]:
@@ -102,21 +102,39 @@ def profile_rows(timed: Timed, bare: float) -> Iterator[Row]:
         yield f"- of which {part}", f"{seconds:.1f} s", ""
 
 
-def over_ssh(bench: Bench) -> Timed:
+def ssh_rows(bench: Bench, target: str) -> Iterator[Row]:
     from sshd import Server
 
+    bench.suite(f"--target={target}", repeats=1)  # fills the cache, and sends the files that the guest then shares
     server = Server(bench.folder)
     try:
         (bench.folder / "known").write_text(f"{server.name} {server.keys['ed25519']}")
+        (bench.folder / "ssh").write_text(f"ProxyCommand {sys.executable} {HERE / 'far.py'} %p {ROUND_TRIP}\n")
         (bench.folder / "gpuvet.toml").write_text(
             f"[targets.vm]\nkind = 'ssh'\nhost = '127.0.0.1'\nport = {server.port}\nidentity_file = 'id'\n"
             f"known_hosts = 'known'\npython = '{sys.executable}'\nworkdir = '{bench.folder}/cache/gpuvet'\n"
+            f"ssh_config = 'ssh'\ndevice = {0 if target == 'local' else repr(target)}\n"
             f"env = {{ LD_LIBRARY_PATH = '{os.environ.get('LD_LIBRARY_PATH', '')}' }}"
         )
-        return bench.suite("--target=vm")  # provisioned: it shares the files that `local` was sent
+        near, far = (bench.suite(f"--target={name}").seconds for name in (target, "vm"))
     finally:
-        server.process.terminate()
-        server.process.wait()
+        server.stop()
+    what = f"standard level over SSH, with a round trip of {1000 * ROUND_TRIP:g} ms"
+    yield what, f"{far:.1f} s, {far / near:.2f}x", f"`{target}`: {near:.1f} s"
+
+
+def fuzz_rows(bench: Bench, target: str) -> Iterator[Row]:
+    out = bench.folder / "fuzzed"
+    argv = [GPUVET, "fuzz", f"--target={target}", f"--seconds={FUZZ_SECONDS}", "--seed=21", f"--out={out}"]
+    measure(argv, bench.folder, bench.env)
+    bench.runs.append(run := journal.read(out))
+    rate = sum(result.metrics["calls"].value for result in run.results()) / sum(each.seconds for each in run.results())
+    start = time.perf_counter()
+    made = [generate(key, FEATURES, scale) for key, scale in enumerate(PLAN)]
+    for steps in made:
+        checksums(steps)
+    ceiling = sum(map(count_calls, made)) / (time.perf_counter() - start)
+    yield "the fuzzer", f"{rate:,.0f} calls a second", f"the host's generator and model alone: {ceiling:,.0f}"
 
 
 def rate_rows(bench: Bench, plain: str) -> Iterator[Row]:
@@ -173,18 +191,19 @@ def rows(bench: Bench, gpu: bool, only: str | None) -> Iterator[Row]:
             check=True,
         )
         if only in (None, "times"):
-            yield from suite_rows(bench, plain)
+            yield from time_rows(bench, plain)
         if only in (None, "rates"):
             yield from rate_rows(bench, plain)
-    if only in (None, "harness"):
-        yield from overhead_rows(bench, "local" if gpu else "software")
+    for part, part_rows in (("ssh", ssh_rows), ("fuzz", fuzz_rows), ("harness", overhead_rows)):
+        if only in (None, part):
+            yield from part_rows(bench, "local" if gpu else "software")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=3, help="of each warm run; the median is reported")
-    parser.add_argument("--no-gpu", action="store_true", help="only the harness's own cost")
-    parser.add_argument("--only", choices=["times", "rates", "harness"], help="one part of the table")
+    parser.add_argument("--no-gpu", action="store_true", help="the parts that the software device can run")
+    parser.add_argument("--only", choices=["times", "rates", "ssh", "fuzz", "harness"], help="one part of the table")
     parser.add_argument("--keep", type=Path, help="a new folder to leave the runs in, for their cases' times")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -195,7 +214,7 @@ def main() -> None:
         for row in rows(bench, not args.no_gpu, args.only):
             print(f"| {' | '.join(row)} |", flush=True)
         unnamed = "no GPU" if args.no_gpu else "this machine's GPU"
-        gpu = bench.runs[0].facts["local"].gpu if bench.runs else unnamed
+        gpu = next(iter(bench.runs[0].facts.values())).gpu if bench.runs else unnamed
         print(f"\n{gpu}, {len(os.sched_getaffinity(0))} cores")
 
 

@@ -18,7 +18,7 @@ from gpuvet.oracles.data import Data
 from gpuvet.oracles.fuzz import fit, saved
 from gpuvet.oracles.fuzz.generate import PLAN, generate
 from gpuvet.oracles.fuzz.model import checksums
-from gpuvet.oracles.fuzz.steps import Step, count_calls, loop
+from gpuvet.oracles.fuzz.steps import Step, count_calls, loop, pack
 from gpuvet.reports import text
 from gpuvet.result import DRIVER_FAULTS, Key, Metric, Result
 from gpuvet.run.runner import Runner
@@ -83,9 +83,11 @@ class Campaign:
         steps = generate(Data(self._seed, "fuzz").key(str(index)), self._features, PLAN[index % len(PLAN)])
         return fit.fitted(steps, self._without) if self._without else steps
 
-    def _prepare(self, index: int) -> tuple[Steps, list[int]]:
-        steps = self._sequence(index)
-        return steps, checksums(steps)
+    def _prepare(self, index: int) -> tuple[sequences.SequenceCase, int, int]:
+        """Also gives how many steps and calls it has. All this is done while the target runs the one before."""
+        case = sequences.case("", steps := self._sequence(index), "summed")
+        case.params = {"packed": pack(steps), "sums": checksums(steps)}
+        return case, len(steps), count_calls(steps)
 
     def _begin(self, name: str) -> Key:
         key = Key(self._runner.name, name)
@@ -107,16 +109,14 @@ class Campaign:
     def _process(self, key: Key, life: int, seconds: float) -> Result:
         began, calls_before, notes, fired = time.monotonic(), self._calls, list[str](), False
         while True:
-            steps, sums = self._prepared(self._index)
+            case, steps, calls = self._prepared(self._index)
             self._index += 1
-            life -= len(steps)
+            life -= steps
             last = life <= 0 or self._elapsed() >= seconds
-            case = sequences.case(key.case, steps, "summed")
-            case.params["sums"] = sums
-            case.meanwhile = functools.partial(self._prepared, self._index)
+            case.id, case.meanwhile = key.case, functools.partial(self._prepared, self._index)
             result = self._runner.run(case, self._seed, None if last else case)
             notes, fired = notes + result.notes, fired or result.fired
-            self._calls += count_calls(steps) if result.outcome == "pass" else 0
+            self._calls += calls if result.outcome == "pass" else 0
             if last or result.outcome != "pass":
                 break
             self._show_progress()

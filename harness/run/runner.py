@@ -94,7 +94,7 @@ class Runner:
         self.probe()
         if not self._given_up:
             for case in cases:
-                if self._obstacle(case):
+                if self.obstacle(case):
                     continue
                 if isinstance(case, NativeCase):
                     self._builds.start(case, self.facts)
@@ -114,14 +114,14 @@ class Runner:
         self.reached, self.history = [], []
         self.recover(result.notes)
         self.session.kernel_log.faults_declared = False
-        if obstacle := self._obstacle(case):
+        if obstacle := self.obstacle(case):
             waiting, self._process = self._process, None  # it is for the next case that can run
             result = self._supervise(result, lambda: obstacle)
             self._process = waiting
         else:
             coming = chain([following], later or ()) if following else ()
             self._sends_ahead = later is not None and not case.id.startswith(LADDER)
-            result = self._run(case, (each for each in coming if not self._obstacle(each)), result)
+            result = self._run(case, (each for each in coming if not self.obstacle(each)), result)
         if result.failed:
             result.reproduce = self.settings.reproduce(self.name, seed, case)
         if case.id.startswith(LADDER):
@@ -175,7 +175,7 @@ class Runner:
     def _kernels(self, case: PythonCase) -> "Future[Path]":
         return nvrtc().start(case.program.kernels, fit.arch(self.session.facts), self.settings.optimised)
 
-    def _obstacle(self, case: Case) -> Judgement | None:
+    def obstacle(self, case: Case) -> Judgement | None:
         """Why the case will not be run."""
         if self._given_up:
             return Judgement("blocked", self._given_up.partition("\n")[0])

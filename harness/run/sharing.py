@@ -1,15 +1,19 @@
 """Which cases may run in one process. A new one costs as much as a hundred cases."""
 
+from collections.abc import Iterable, Iterator
+
 from gpuvet.result import Result
 from gpuvet.suite import order
-from gpuvet.suite.cases import PythonCase
+from gpuvet.suite.cases import Case, PythonCase
 
 # The driver refused the call before it did anything, so the process is as it was.
 _REFUSALS = ("missing", "CUDA_ERROR_NOT_SUPPORTED", "CUDA_ERROR_NOT_INITIALIZED")
 
 
-def allowed(isolate: str, first: PythonCase, case: PythonCase, following: PythonCase) -> bool:
+def allowed(isolate: str, first: Case, case: Case, following: Case) -> bool:
     """Whether `following` may inherit the process that `first` began, after `case`."""
+    if not (isinstance(case, PythonCase) and isinstance(following, PythonCase)):
+        return False
     if isolate == "case" or case.spec.faults or case.spec.fresh or following.spec.fresh:
         return False
     cache_is_off, wants_it_off = "jit" in first.needs, "jit" in following.needs
@@ -20,6 +24,17 @@ def allowed(isolate: str, first: PythonCase, case: PythonCase, following: Python
     if order.area(following) in order.COUNTING and order.area(following) != order.area(case):
         return False
     return isolate == "auto" and cache_is_off == wants_it_off and all(map(leaves_no_trace, (case, following)))
+
+
+def processes(isolate: str, cases: Iterable[Case]) -> Iterator[list[Case]]:
+    """The cases of each process, if they all pass."""
+    own: list[Case] = []
+    for case in cases:
+        if own and not allowed(isolate, own[0], own[-1], case):
+            yield own
+            own = []
+        own.append(case)
+    yield own
 
 
 def leaves_no_trace(case: PythonCase) -> bool:

@@ -13,7 +13,10 @@ from gpuvet.errors import UserError
 from gpuvet.guest_runner.faults import FAULTS, Fault, generic
 from gpuvet.guest_runner.software import SoftwareDriver
 from gpuvet.reports import text
+from gpuvet.reports.groups import grouped
+from gpuvet.run import sharing
 from gpuvet.run.runner import LADDER, Runner
+from gpuvet.run.settings import Settings
 from gpuvet.selftest import functions
 from gpuvet.selftest.claims import Claim, claims, covering
 from gpuvet.selftest.trials import Hunt, Process, Trials, shares
@@ -63,17 +66,21 @@ def inapplicable(fault: Fault, runner: Runner) -> str | None:
 def trials(fault: Fault, processes: Iterable[Process]) -> list[list[Case]]:
     """The processes in which the fault can be caught, the likeliest and cheapest first."""
     found = []
-    for process in processes:
+    for process in processes if fault.history else _by_program(processes):
         firing = [visit for visit in process if fault.name in visit.reached]
         if fault.accounting:
             firing = [visit for visit in firing if _ASKS_FREE_MEMORY in visit.result.functions]
         if firing:
             visits = process if fault.history else firing
-            elsewhere = not firing[0].case.id.startswith(f"{fault.area}/")
+            elsewhere = not any(visit.case.id.startswith(f"{fault.area}/") for visit in firing)
             # A process's first case also paid for starting it, which every trial pays alike.
             seconds = sum(visit.result.seconds for visit in visits if visit is not process[0])
             found.append((elsewhere, seconds, [visit.case for visit in visits]))
     return [cases for *_, cases in sorted(found, key=lambda trial: trial[:2])]
+
+
+def _by_program(processes: Iterable[Process]) -> list[Process]:
+    return [list(own) for each in processes for _, own in itertools.groupby(each, lambda visit: visit.case.program)]
 
 
 class Selftest:
@@ -131,8 +138,10 @@ class Selftest:
         return good
 
     def _clean_run(self, cases: list[Case]) -> list[Process]:
-        programs = [list(group) for _, group in itertools.groupby(cases, lambda case: case.program)]
-        processes = [process for found in self._trials.each(self._trials.survey, programs) for process in found]
+        """In the processes that a default run has, since a fault that counts calls strikes where they have led."""
+        runnable = grouped(cases, lambda case: not self._trials.runner().obstacle(case))
+        groups = [*sharing.processes(Settings().isolate, runnable.get(True, [])), runnable.get(False, [])]
+        processes = [process for found in self._trials.each(self._trials.survey, groups) for process in found]
         for case, result, _ in itertools.chain(*processes):
             if result.failed:
                 self._say(f"{'not used' if result.defects else 'ALARM':16}{case.id} {text.headline(result)}")
@@ -206,7 +215,7 @@ class Selftest:
         faults.sort(key=lambda fault: (fault.silent, -len(trials(fault, processes))))
 
         def hunt_in(program: str) -> tuple[str, Hunt | None]:
-            own = [process for process in processes if process[0].case.program.id == program]
+            own = [process for process in _by_program(processes) if process[0].case.program.id == program]
             tried = (self._trials.hunt(fault, trials(fault, own)) for fault in faults)
             return program, next((hunt for hunt in tried if hunt.catch), None)
 

@@ -1,5 +1,7 @@
 """What a sequence is made of: steps, the calls that they name, and the bytes that each touches."""
 
+import base64
+import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -136,6 +138,19 @@ _BY_HOST = {name for name in CALLS if not driver_call(name)}
 
 def count_calls(steps: Iterable[Step]) -> int:
     return sum(step.call not in _BY_HOST for step in steps)
+
+
+_NAMES, _NUMBERS = list(CALLS), {name: number for number, name in enumerate(CALLS)}
+_ROW = struct.Struct(f"<{len(Step._fields)}I")
+
+
+def pack(steps: Iterable[Step]) -> str:
+    """Generated steps as one word, since the target waits while a request is turned into JSON and back."""
+    return base64.b64encode(b"".join([_ROW.pack(_NUMBERS[step.call], *step[1:]) for step in steps])).decode()
+
+
+def unpack(packed: str) -> list[Step]:
+    return [Step._make((_NAMES[row[0]], *row[1:])) for row in _ROW.iter_unpack(base64.b64decode(packed))]
 
 
 def loop(steps: Sequence[Step]) -> tuple[int, int, int]:

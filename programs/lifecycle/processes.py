@@ -96,7 +96,7 @@ def _abandon(peer: Peer, by: str) -> None:
 @program(oracle=oracle.in_turn, cases={"processes": [40]}, fresh=True, context=False, level="full", timeout=300)
 def in_turn(gpu: Gpu, data: Data, processes: int) -> Iterator[Any]:
     """One process after another opens the driver, works and exits. Each is the only one that has it open."""
-    peers = [Peer(gpu, f"process {turn + 1}", _visitor(gpu, data, turn)) for turn in range(processes)]
+    peers = [Peer(gpu, f"process of turn {turn + 1}", _visitor(gpu, data, turn)) for turn in range(processes)]
     for peer in peers:
         peer.hear()
         yield peer.ask()

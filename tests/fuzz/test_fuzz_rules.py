@@ -16,7 +16,7 @@ from gpuvet.oracles.fuzz import fit, saved
 from gpuvet.oracles.fuzz.generate import PLAN, Scale, generate
 from gpuvet.oracles.fuzz.model import checksums, expectations, validate
 from gpuvet.oracles.fuzz.rules import Rules
-from gpuvet.oracles.fuzz.steps import CALLS, FEATURES, WORK, count_calls, grid, loop, unrolled
+from gpuvet.oracles.fuzz.steps import CALLS, FEATURES, WORK, count_calls, grid, loop, pack, unpack, unrolled
 from gpuvet.run.runner import Runner
 from gpuvet.run.settings import Settings
 from gpuvet.suite import sequences
@@ -35,6 +35,12 @@ def parse(steps):
 
 def on(stream):
     return f"cuMemsetD8Async dst=1 size=8 value=7 stream={stream}"
+
+
+@pytest.mark.parametrize("scale", PLAN)
+def test_generated_steps_survive_packing(scale):
+    steps = generate(7, FEATURES, scale)
+    assert unpack(pack(steps)) == steps
 
 
 RECORD, WAIT = "cuEventRecord event=1 stream=1", "cuStreamWaitEvent stream=2 event=1"

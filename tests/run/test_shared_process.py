@@ -1,0 +1,126 @@
+"""The built-in programs share a process, and are sent to it ahead. Each failure still has its own case and command."""
+
+import os
+import shlex
+
+import pytest
+
+import software_libcuda
+from conftest import ROOT
+from gpuvet import config
+from gpuvet.result import Key, Result
+from gpuvet.run import sharing
+from gpuvet.run.hangs import Hangs
+from gpuvet.suite import order
+from gpuvet.suite.catalog import Catalog
+from gpuvet.targets.deadlines import Deadlines
+from toy import toy
+
+PROGRAMS = ["p2/seq5", "p2/shapes", "p2/params", "--level=smoke"]
+PATCH = """
+import os, signal, time
+from gpuvet.guest_runner.software import SoftwareDriver
+
+launches = []
+
+def launch(self, *args, real=SoftwareDriver.cuLaunchKernel):
+    launches.append(1)
+    how, _, when = os.environ["FLAW"].partition(" ")
+    if when and len(launches) == int(when):
+        signal.raise_signal(signal.SIGSEGV) if how == "crash" else time.sleep(600)
+    return real(self, *args)
+
+def init(self, flags, real=SoftwareDriver.cuInit):
+    with open(os.path.join(os.path.dirname(__file__), "opens"), "a+") as file:
+        print(os.getpid(), file=file)
+        file.seek(0)
+        opens = len(set(file))
+    return (2,) if os.environ["FLAW"] == "opens-twice" and opens > 2 else real(self, flags)
+
+SoftwareDriver.cuLaunchKernel, SoftwareDriver.cuInit = launch, init
+"""
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return software_libcuda.build(tmp_path_factory.mktemp("libcuda"))
+
+
+@pytest.fixture
+def flawed(project, library):
+    def configure(name, flaw, extra=""):
+        path = os.pathsep.join([str(project.write("patch/flaws.py", PATCH).parent), str(ROOT / "tests")])
+        software_libcuda.configure(project, library, name, extra, SOFTWARE_PATCH="flaws", FLAW=flaw, PYTHONPATH=path)
+
+    return configure
+
+
+def processes(done):
+    return sum(result.processes for result in done.results.values())
+
+
+def again(project, result):
+    return project.gpuvet(*shlex.split(result.reproduce)[1:], "--out=again", folder=project.path / "again")
+
+
+def test_built_in_programs_share_a_process_and_a_users_keep_theirs(project):
+    toy(project, "ok1", "ok2")
+    toy(project, "ok1", "ok2", name="mine/other.py")
+    shared, apart = (project.run(*PROGRAMS, "mine", "--seed=1", *more) for more in ([], ["--isolate=program"]))
+    assert (shared.status, processes(shared), apart.status, processes(apart)) == (0, 1, 0, 3)
+    assert [each.lines for each in shared.results.values()] == [each.lines for each in apart.results.values()]
+    assert processes(project.run("p2/seq5[n=1]", "mine")) == 3
+
+
+@pytest.mark.slow
+def test_a_failure_that_needs_its_history_stays_failed_and_is_reproduced_with_it(project, flawed):
+    flawed("soft", "crash 40")
+    done = project.run(*PROGRAMS, "-x", target="soft")
+    [failed] = [result for result in done.results.values() if result.outcome == "crash"]
+    assert done.status == 1 and failed.history > 6 and "@" in failed.reproduce
+    assert f"alone it passes: it needs the {failed.history} cases before it" in done.text
+    outcomes = list(again(project, failed).outcomes.items())
+    assert outcomes[-1] == (failed.key.case, "crash") and len(outcomes) == failed.history + 1
+
+
+def test_a_failure_that_needs_no_history_is_reproduced_alone(project):
+    done = project.run("p2/seq5", "--inject=grid-loses-last-block", "-x")
+    [failed] = [result for result in done.results.values() if result.outcome == "wrong"]
+    assert "it also fails alone" in done.text and not failed.history
+    assert again(project, failed).outcomes == {failed.key.case: "wrong"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("how", "launch"), [("crash", 23), ("crash", 31), ("hang", 40)])
+def test_sending_cases_ahead_changes_no_result(project, flawed, how, launch):
+    flawed("ahead", f"{how} {launch}")
+    flawed("in-turn", f"{how} {launch}", f'follow = ["{project.write("log", "")}"]')  # which is read between cases
+    runs = [project.run(*PROGRAMS, "--seed=1", "--timeout-scale=0.3", target=name) for name in ("ahead", "in-turn")]
+    ahead, in_turn = (
+        [(r.key.case, r.outcome, r.failed_function, r.lines) for r in run.results.values()] for run in runs
+    )
+    assert ahead == in_turn and (how, "cuLaunchKernel") in [row[1:3] for row in ahead]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("flaw", "outcome"), [("", "pass"), ("opens-twice", "error")])
+def test_opening_the_driver_again_is_checked_on_purpose(project, flawed, flaw, outcome):
+    flawed("soft", flaw)
+    [result] = project.run("lifecycle/processes.in_turn", target="soft").results.values()
+    assert result.outcome == outcome and ("turn 2, cuInit" in result.summary) == bool(flaw)
+
+
+def test_only_a_function_that_has_hung_gets_less_time_and_never_less_than_passes_took():
+    hangs, key = Hangs(Deadlines(1)), Key("gpu", "case")
+    hangs.note(Result(key, "hang", summary="cuMemFree(1) did not return in 30 s", failed_function="cuMemFree"))
+    hangs.note(Result(key, "hang", summary="cuInit(0) was still running", failed_function="cuInit"))
+    assert [hangs.limit(call) for call in ("cuMemFree(2)", "cuInit(0)", "cuMemFreeHost(2)")] == [3, *[float("inf")] * 2]
+    hangs.note(Result(key, "pass", seconds=4))
+    assert hangs.limit("cuMemFree(2)") == 20
+
+
+def test_the_standard_level_takes_few_processes_and_counting_areas_begin_one(tmp_path):
+    cases = Catalog(config.Config(tmp_path / "gpuvet.toml")).select([], "standard")
+    groups = list(sharing.processes("auto", [case for case in cases if "quota" not in case.needs]))
+    assert len(groups) <= 15 and {order.area(group[0]) for group in groups} >= set(order.COUNTING)
+    assert not any(case.spec.faults for group in groups for case in group[:-1])
