@@ -53,7 +53,8 @@ def test_wrong_data_reads_like_an_assertion(done):
     assert result.details[0].startswith("expected: RESULT x n=100 bad=0 digest=")
     assert result.details[1].startswith("received: RESULT x n=100 bad=25 digest=")
     assert result.details[2].startswith("[75] expected ") and result.details[2].endswith("(0xcdcdcdcd)")
-    assert "25 of the 25 still hold the device's poison" in result.details[-1]
+    assert "25 of the 25 still hold the device's poison" in result.details[-2]
+    assert result.details[-1] == "it also fails alone, in a new process"
     assert (result.damage.first, result.damage.last) == (75, 99)
 
 
@@ -87,7 +88,7 @@ def test_the_reproduce_line_gives_the_same_failure(done):
     first = done.results[case("wrong")]
     project = Project(done.folder.parent)
     again = project.gpuvet(*shlex.split(first.reproduce)[1:], "--out=again", folder=project.path / "again")
-    assert [(result.key, result.details) for result in again.run.results()] == [(first.key, first.details)]
+    assert [(result.key, result.details) for result in again.run.results()] == [(first.key, first.details[:-1])]
 
 
 def test_a_targets_bytes_stay_text(done):
