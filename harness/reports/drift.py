@@ -104,12 +104,13 @@ class Account:
 
     def lines(self, room: int) -> Iterator[str]:
         yield self.heading()
-        for result in self.failures[:room]:
+        failures = [result for result in self.failures if not result.excused]  # known defects have lines of their own
+        for result in failures[:room]:
             yield f"  {result.key.case} {text.outcome(result)}{' (known)' * (not result.red)}: {text.rate(result)}"
             if result.red and result.reproduce:
                 yield f"    {result.reproduce}"
-        if self.failures[room:]:
-            yield f"  and {len(self.failures) - room} more failures, which --json lists"
+        if failures[room:]:
+            yield f"  and {len(failures) - room} more failures, which --json lists"
         yield f"  free memory: {self.free_words()}"
         moved = [f"{each.name}: {each.words()}" for each in self.metrics if each.move]
         yield from (f"  {line}" for line in (*text.few(moved, room, "metrics, which --json lists"), *self.remarks()))

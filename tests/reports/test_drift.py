@@ -111,3 +111,9 @@ def test_soaks_are_compared_by_their_rates(tmp_path):
     )
     [(change, row)] = Comparison(a, b, [], None).pairs[0].changes()
     assert (change, *row) == ("regression", "a/b", "98 pass, 2 wrong", "50 pass, 50 wrong")
+
+
+def test_known_defects_do_not_crowd_out_the_failures(tmp_path):
+    each_round = [result("a/defect", "wrong", verdict="known", excused=True), result("a/b", "wrong", verdict="new")]
+    lines = "\n".join(Summary([soaked(tmp_path, 3, lambda round: each_round)]).soaks[0].lines(1))
+    assert "a/b wrong: 3 of 3 rounds" in lines and "a/defect" not in lines and "more failures" not in lines
