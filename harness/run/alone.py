@@ -35,6 +35,9 @@ class Alone:
         elif _kind(again := _run_alone(runner, case, result, following)) == kind:
             self._known[kind] = case.id
             result.details.append("it also fails alone, in a new process")
+        elif again.outcome in ("blocked", "broken"):
+            result.details.append(f"it could not be run again alone ({again.summary[:200]})")
+            _reproduce_after(runner, [*history, case], result)
         else:
             how = "passes" if again.outcome == "pass" else f"ends as {again.outcome} ({again.summary[:200]})"
             result.details.append(f"alone it {how}: it needs {before} before it, or fails only some of the time")

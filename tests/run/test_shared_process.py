@@ -18,19 +18,23 @@ from toy import toy
 
 PROGRAMS = ["p2/seq5", "p2/shapes", "p2/params", "--level=smoke"]
 PATCH = """
-import os, signal, time
+import os, pathlib, signal, time
 from gpuvet.guest_runner.software import SoftwareDriver
 
 launches = []
+failed = pathlib.Path(__file__).with_name("failed")
 
 def launch(self, *args, real=SoftwareDriver.cuLaunchKernel):
     launches.append(1)
     how, _, when = os.environ["FLAW"].partition(" ")
     if when and len(launches) == int(when):
-        signal.raise_signal(signal.SIGSEGV) if how == "crash" else time.sleep(600)
+        failed.touch()
+        time.sleep(600) if how == "hang" else signal.raise_signal(signal.SIGSEGV)
     return real(self, *args)
 
 def init(self, flags, real=SoftwareDriver.cuInit):
+    if failed.exists() and os.environ["FLAW"].startswith("wedge"):
+        return (999,)
     with open(os.path.join(os.path.dirname(__file__), "opens"), "a+") as file:
         print(os.getpid(), file=file)
         file.seek(0)
@@ -81,6 +85,15 @@ def test_a_failure_that_needs_its_history_stays_failed_and_is_reproduced_with_it
     assert f"alone it passes: it needs the {failed.history} cases before it" in done.text
     outcomes = list(again(project, failed).outcomes.items())
     assert outcomes[-1] == (failed.key.case, "crash") and len(outcomes) == failed.history + 1
+
+
+@pytest.mark.slow
+def test_a_failure_that_could_not_be_run_again_is_not_said_to_need_its_history(project, flawed):
+    flawed("soft", "wedge 40")
+    done = project.run(*PROGRAMS, target="soft")
+    [failed] = [result for result in done.results.values() if result.outcome == "crash"]
+    assert failed.history and "it could not be run again alone (the target is not healthy" in done.text
+    assert "it needs" not in done.text
 
 
 def test_a_failure_that_needs_no_history_is_reproduced_alone(project):
