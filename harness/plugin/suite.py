@@ -76,6 +76,7 @@ class Suite:
         self._prepared: set[str] = set()
         self._gauges = defaultdict[str, Gauge](Gauge)
         self._alone = Alone()
+        self._interrupted = False
         interrupt_on_termination()
         progress.keep_stderr()
 
@@ -147,8 +148,11 @@ class Suite:
         same = following and following.target == target and following.round == round
         heir = self._cases[following.case] if following and same else None
         result = runner.run(case, self.request.seed_of(round), heir, round, self._later(following))
-        self._alone.examine(runner, case, result, heir)
-        miscompiled.examine(runner, case, result)
+        try:
+            self._alone.examine(runner, case, result, heir)
+            miscompiled.examine(runner, case, result)
+        except KeyboardInterrupt:  # the failure is recorded first, or a resumed run could retry it into a pass
+            self._interrupted = True
         if result.outcome not in ("skip", "blocked"):
             if case.id in self.planner.lost:
                 result.outcome, result.summary = "broken", printable(self.planner.no_expectation([case.id]))
@@ -220,6 +224,8 @@ class Suite:
             return (yield)
         item.following = nextitem.key if isinstance(nextitem, CaseItem) else None
         done = yield
+        if self._interrupted:
+            raise KeyboardInterrupt
         if item.key == self._last.get(item.key.target):
             self.close(item.key.target)
         return done

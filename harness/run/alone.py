@@ -32,15 +32,22 @@ class Alone:
         elif result.outcome == "lost" or "kernel log" in result.logs or runner.session.machine is None:
             result.details.append(f"not run again alone, to spare the target: it may need {before} before it")
             _reproduce_after(runner, [*history, case], result)
-        elif _kind(again := _run_alone(runner, case, result, following)) == kind:
-            self._known[kind] = case.id
-            result.details.append("it also fails alone, in a new process")
-        elif again.outcome in ("blocked", "broken"):
-            result.details.append(f"it could not be run again alone ({again.summary[:200]})")
-            _reproduce_after(runner, [*history, case], result)
         else:
-            how = "passes" if again.outcome == "pass" else f"ends as {again.outcome} ({again.summary[:200]})"
-            result.details.append(f"alone it {how}: it needs {before} before it, or fails only some of the time")
+            try:
+                again = _run_alone(runner, case, result, following)
+            except KeyboardInterrupt:
+                result.details.append(f"stopped before it had run again alone: it may need {before} before it")
+                _reproduce_after(runner, [*history, case], result)
+                raise
+            if _kind(again) == kind:
+                self._known[kind] = case.id
+                result.details.append("it also fails alone, in a new process")
+                return
+            if again.outcome in ("blocked", "broken"):
+                result.details.append(f"it could not be run again alone ({again.summary[:200]})")
+            else:
+                how = "passes" if again.outcome == "pass" else f"ends as {again.outcome} ({again.summary[:200]})"
+                result.details.append(f"alone it {how}: it needs {before} before it, or fails only some of the time")
             _reproduce_after(runner, [*history, case], result)
 
 

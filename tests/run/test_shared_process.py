@@ -2,12 +2,14 @@
 
 import os
 import shlex
+import signal
+import time
 
 import pytest
 
 import software_libcuda
 from conftest import ROOT
-from gpuvet import config
+from gpuvet import config, journal
 from gpuvet.result import Key, Result
 from gpuvet.run import sharing
 from gpuvet.run.hangs import Hangs
@@ -29,12 +31,17 @@ def launch(self, *args, real=SoftwareDriver.cuLaunchKernel):
     how, _, when = os.environ["FLAW"].partition(" ")
     if when and len(launches) == int(when):
         failed.touch()
+        if how == "stall":
+            return (1,)
         time.sleep(600) if how == "hang" else signal.raise_signal(signal.SIGSEGV)
     return real(self, *args)
 
 def init(self, flags, real=SoftwareDriver.cuInit):
     if failed.exists() and os.environ["FLAW"].startswith("wedge"):
         return (999,)
+    if failed.exists() and os.environ["FLAW"].startswith("stall"):
+        failed.rename(failed.with_name("stalled"))
+        time.sleep(600)
     with open(os.path.join(os.path.dirname(__file__), "opens"), "a+") as file:
         print(os.getpid(), file=file)
         file.seek(0)
@@ -94,6 +101,21 @@ def test_a_failure_that_could_not_be_run_again_is_not_said_to_need_its_history(p
     [failed] = [result for result in done.results.values() if result.outcome == "crash"]
     assert failed.history and "it could not be run again alone (the target is not healthy" in done.text
     assert "it needs" not in done.text
+
+
+@pytest.mark.slow
+def test_ctrl_c_while_a_failure_runs_again_alone_does_not_lose_it(project, flawed):
+    flawed("soft", "stall 40")
+    process = project.start("run", "--target=soft", "--out=run", *PROGRAMS)
+    while process.poll() is None and not (project.path / "patch/stalled").exists():
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=60)
+    outcomes = [result.outcome for result in journal.read(project.path / "run").results()]
+    assert process.returncode == 2 and outcomes.count("error") == 1 and outcomes[-1] == "unfinished"
+    done = project.gpuvet("run", "--resume=run", folder=project.path / "run")
+    [failed] = [result for result in done.results.values() if result.failed]
+    assert done.status == 1 and failed.history
 
 
 def test_a_failure_that_needs_no_history_is_reproduced_alone(project):
