@@ -10,6 +10,7 @@ from gpuvet.files import write_text
 from gpuvet.result import DRIVER_FAULTS, Result
 from gpuvet.run.runner import LADDER, Runner
 from gpuvet.run.settings import choosing
+from gpuvet.run.sharing import REFUSALS
 from gpuvet.suite.cases import Case
 
 _INLINE = 6  # arguments. More go in a file
@@ -52,9 +53,10 @@ class Alone:
 
 
 def _kind(result: Result) -> tuple[str, ...]:
-    """An error is told by its call, and anything else by the check that met it."""
-    where = result.failed_status if result.outcome == "error" else result.key.case.partition("[")[0]
-    return result.key.target, result.outcome, result.failed_function, where
+    """A refusal is told by its call, and anything else also by the check that met it."""
+    status = result.failed_status if result.outcome == "error" else ""
+    check = "" if status in REFUSALS else result.key.case.partition("[")[0]
+    return result.key.target, result.outcome, result.failed_function, status, check
 
 
 def _run_alone(runner: Runner, case: Case, result: Result, following: Case | None) -> Result:

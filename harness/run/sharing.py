@@ -7,7 +7,7 @@ from gpuvet.suite import order
 from gpuvet.suite.cases import Case, PythonCase
 
 # The driver refused the call before it did anything, so the process is as it was.
-_REFUSALS = ("missing", "CUDA_ERROR_NOT_SUPPORTED", "CUDA_ERROR_NOT_INITIALIZED")
+REFUSALS = ("missing", "CUDA_ERROR_NOT_SUPPORTED", "CUDA_ERROR_NOT_INITIALIZED")
 
 
 def allowed(isolate: str, first: Case, case: Case, following: Case) -> bool:
@@ -51,4 +51,4 @@ def outlives(result: Result, case: PythonCase, following: PythonCase) -> bool:
         return False
     if result.outcome == "wrong":
         return case.spec is following.spec
-    return result.outcome == "error" and result.failed_status in _REFUSALS
+    return result.outcome == "error" and result.failed_status in REFUSALS

@@ -29,10 +29,16 @@ failed = pathlib.Path(__file__).with_name("failed")
 def launch(self, *args, real=SoftwareDriver.cuLaunchKernel):
     launches.append(1)
     how, _, when = os.environ["FLAW"].partition(" ")
+    if how in ("refuse", "slow") and not failed.exists():  # the run's first launch
+        failed.touch()
+        return (1,) if how == "refuse" else time.sleep(600)
     if when and len(launches) == int(when):
         failed.touch()
-        if how == "stall":
+        if how in ("stall", "refuse"):
             return (1,)
+        if how == "slow":
+            time.sleep(8)
+            return real(self, *args)
         time.sleep(600) if how == "hang" else signal.raise_signal(signal.SIGSEGV)
     return real(self, *args)
 
@@ -116,6 +122,14 @@ def test_ctrl_c_while_a_failure_runs_again_alone_does_not_lose_it(project, flawe
     done = project.gpuvet("run", "--resume=run", folder=project.path / "run")
     [failed] = [result for result in done.results.values() if result.failed]
     assert done.status == 1 and failed.history
+
+
+@pytest.mark.slow
+def test_an_error_that_another_check_gave_alone_may_still_need_its_history(project, flawed):
+    flawed("soft", "refuse 40")
+    first, second = (result for result in project.run(*PROGRAMS, target="soft").results.values() if result.failed)
+    assert first.failed_status == second.failed_status and not first.history
+    assert again(project, second).outcomes[second.key.case] == "error"
 
 
 def test_a_failure_that_needs_no_history_is_reproduced_alone(project):
