@@ -77,6 +77,7 @@ class Suite:
         self._gauges = defaultdict[str, Gauge](Gauge)
         self._alone = Alone()
         self._interrupted = False
+        self._hung: set[str] = set()  # targets that are red for a hang
         interrupt_on_termination()
         progress.keep_stderr()
 
@@ -147,6 +148,8 @@ class Suite:
         # Each round starts its own processes, so that its seed alone reproduces it.
         same = following and following.target == target and following.round == round
         heir = self._cases[following.case] if following and same else None
+        # A shortened time limit must not be what turns a run red.
+        runner.patient = target not in self._hung and baseline.listed(self.request.baseline, key) != "hang"
         result = runner.run(case, self.request.seed_of(round), heir, round, self._later(following))
         try:
             self._alone.examine(runner, case, result, heir)
@@ -159,6 +162,8 @@ class Suite:
             elif case.id in self.planner.newer:
                 result.notes.append(NEWER)
         baseline.apply(self.request.baseline, result)
+        if result.outcome == "hang" and result.red:
+            self._hung.add(target)
         return result
 
     def _later(self, key: Key | None) -> Iterator[Case]:

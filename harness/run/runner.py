@@ -56,6 +56,7 @@ class Runner:
         self.rungs = Rungs()
         self.reached: list[str] = []  # in a survey, the faults that would have fired in the last case
         self.processes = 0
+        self.patient = False  # whether a function that has hung before still gets the whole time limit
         self.history: list[PythonCase] = []  # those that ran before the last case, in its process
         self._process: Process | None = None
         self._served: list[PythonCase] = []  # by that process
@@ -326,7 +327,7 @@ class Runner:
             self._send_ahead(process, heirs, seed)
         with time_limit(case.spec.timeout * self.session.deadlines.patient_scale, "the oracle"):  # as the target works
             expected = (settings.expected and settings.expected.lines(case)) or case.expected(seed)
-        brief = bool(case.program.module) and settings.level != "full"
+        brief = bool(case.program.module) and settings.level != "full" and not self.patient
         hung = machine.watch(process, case.spec.timeout, until_exit=False, sooner=self._hangs.limit if brief else None)
         if case.spec.faults:
             self.session.kernel_log.faulted_pids.add(process.pid)

@@ -132,6 +132,15 @@ def test_an_error_that_another_check_gave_alone_may_still_need_its_history(proje
     assert again(project, second).outcomes[second.key.case] == "error"
 
 
+@pytest.mark.slow
+def test_a_known_hang_does_not_make_a_slow_call_red(project, flawed):
+    flawed("soft", "slow 40")
+    known = project.write("known.csv", "p2/seq5[n=1],hang\n")
+    done = project.run(*PROGRAMS, f"--baseline={known}", "--timeout-scale=0.5", target="soft")
+    assert [case for case, outcome in done.outcomes.items() if outcome != "pass"] == ["p2/seq5[n=1]"]
+    assert done.status == 0
+
+
 def test_a_failure_that_needs_no_history_is_reproduced_alone(project):
     done = project.run("p2/seq5", "--inject=grid-loses-last-block", "-x")
     [failed] = [result for result in done.results.values() if result.outcome == "wrong"]
