@@ -23,7 +23,7 @@ def test_a_run_finds_the_bug_that_needs_no_kernel_and_support_says_what_comes_ne
     assert list(done.outcomes.values()) == [*["pass"] * 4, "error", *["blocked"] * 6, "wrong", "pass", "error"]
     sequences = [result for case, result in done.results.items() if case.startswith("p2/")]
     assert all(result.summary.startswith("bringup/ladder.load ended as error") for result in sequences)
-    assert sum(result.processes for result in sequences) == 1
+    assert sum(result.processes for result in sequences) == 0  # they inherit the ladder's
     assert done.results[UPLOAD].summary.startswith("the data is wrong after cuMemcpyHtoD number")
 
     own = support.of(Summary([done.run]))["tiny"]
@@ -110,4 +110,4 @@ def test_a_leak_past_the_layer_is_a_finding_and_a_shim_or_a_loader_is_not(projec
     assert {
         name for each in served if each.library == str(shim) and len(each.routes) > 1 for name in each.functions
     } == {"cuMemAlloc"}
-    assert f"also served by: {real}" in done.text
+    assert f"also served by: {real}" in project.run(SERVED, target="shim").text  # many targets are told in groups
