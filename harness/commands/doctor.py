@@ -68,8 +68,8 @@ def _target(runner: Runner, catalog: Catalog) -> Iterator[Line]:
     blocked = len(offered) if given_up else sum(bool(runner.rungs.among(case.after)) for case in offered)
     if blocked:
         by = "the loss of the target" if given_up else "a failed rung, if they use what it tests"
-        yield "FAIL", f"{blocked} cases would be blocked by {by}"
+        yield "FAIL", f"{blocked} cases may be blocked by {by}"
     yield (
         "note" if blocked else "ok",
-        f"{len(offered) - blocked} of the standard level's {len(cases)} cases would start",
+        f"{len(offered) - blocked} of the standard level's {len(cases)} cases would {'run in any case' if blocked else 'start'}",
     )

@@ -112,7 +112,19 @@ def _groups(failed: list[Result], passed: list[Result]) -> Iterator[tuple[list[R
         groups = sorted(suspects.groups(), key=len, reverse=True)
         for twins in grouped(groups, lambda group: _family(suspects.of(group), rest[group[0]])).values():
             names = [name for row in itertools.zip_longest(*map(suspects.of, twins)) for name in row if name]
-            yield [rest[index] for group in twins for index in group], list(dict.fromkeys(names))
+            yield from _apart([rest[index] for group in twins for index in group], list(dict.fromkeys(names)), passed)
+
+
+def _apart(group: list[Result], suspects: list[str], passed: list[Result]) -> Iterator[tuple[list[Result], list[str]]]:
+    """A young driver refuses nothing. That fails cases everywhere, and must not hide where it spoils data."""
+    lax = Counter(clues.blamed(each).function for each in group if symptoms.kind(each) == "wrong CUDA_SUCCESS")
+    others = [result for result in group if not clues.blamed(result).function]
+    if len(lax) < _SEVERAL or not any(map(clues.spoiled, others)):
+        yield group, suspects
+    else:
+        yield [result for result in group if clues.blamed(result).function], [name for name, _ in lax.most_common()]
+        for part in grouped(others, clues.spoiled).values():
+            yield from _groups(part, passed)
 
 
 def _family(suspects: list[str], result: Result) -> tuple[str, str]:

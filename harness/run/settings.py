@@ -48,6 +48,7 @@ class Settings:
         }
         words = [f"--{name}={value}" for name, value in valued.items() if value is not None]
         switches = {"--canary": self.canary, "--keep-open": self.keep_open, "--strict": self.strict}
+        switches["--no-block"] = self.no_block and bool(history)  # which may hold a rung that failed
         words += [flag for flag, given in switches.items() if given]
         words += [f"--require={name}" for name in self.require]
         return shlex.join(

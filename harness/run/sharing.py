@@ -16,6 +16,8 @@ def allowed(isolate: str, first: Case, case: Case, following: Case) -> bool:
         return False
     if isolate == "case" or case.spec.faults or case.spec.fresh or following.spec.fresh:
         return False
+    if isolate == "auto" and following.spec.faults and following.program.module:
+        return False  # after a fault nothing is released, so what the earlier cases did to that would go unseen
     cache_is_off, wants_it_off = "jit" in first.needs, "jit" in following.needs
     if wants_it_off and not cache_is_off:  # the driver reads that setting as it starts
         return False

@@ -2,7 +2,7 @@
 
 from gpuvet.suite.cases import Case, PythonCase
 
-# A row ends with its deliberate device fault, which ends the process, so the next row gets a new one at no cost.
+# A row shares a process. It ends with the cases that need their own, so that they do not cut it in two.
 _ROWS = (
     ("bringup", "p2"),
     ("copies", "memory"),

@@ -148,7 +148,7 @@ def test_doctor_checks_every_target_and_promises_no_blocked_case(project):
     stub_driver.configure(project)  # it answers the probe, but cannot run a kernel
     done = project.gpuvet("doctor", "--target=stub", "--target=software")
     assert done.status == 1 and "ok   software: bringup/ladder.launch" in done.text
-    blocked = re.search(r"FAIL stub: (\d+) cases would be blocked", done.text)
+    blocked = re.search(r"FAIL stub: (\d+) cases may be blocked", done.text)
     starting = re.search(r"stub: (\d+) of the standard level's", done.text)
     assert int(blocked[1]) > 5 * int(starting[1])
 

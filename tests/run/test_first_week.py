@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuvet.reports import support
+from gpuvet.reports import causes, support
 from gpuvet.reports.summary import Summary
 from stub_driver import tiny
 
@@ -38,6 +38,13 @@ def test_a_run_finds_the_bug_that_needs_no_kernel_and_support_says_what_comes_ne
     said = project.gpuvet("support", done.folder)
     assert said.status == 0 and "7  cuModuleLoadData, and then cuModuleGetFunction, cuLaunchKernel" in said.text
     assert "0 of its 6 export tables" in said.text
+
+
+def test_lost_data_is_not_buried_among_the_calls_that_it_fails_to_refuse(project):
+    tiny(project, "tiny")
+    done = project.run("bringup", "copies/linear", "errors", "lifecycle", "memory", "--seed=1", target="tiny")
+    [cause] = [cause for cause in causes.find(list(done.run.results())) if UPLOAD in cause.cases]
+    assert cause.title.startswith("Wrong data after cuMemcpyHtoD") and cause.suspects[0] == "cuMemcpyHtoD"
 
 
 def test_the_fuzzer_uses_only_the_calls_that_exist(project):

@@ -54,7 +54,12 @@ def init(self, flags, real=SoftwareDriver.cuInit):
         opens = len(set(file))
     return (2,) if os.environ["FLAW"] == "opens-twice" and opens > 2 else real(self, flags)
 
-SoftwareDriver.cuLaunchKernel, SoftwareDriver.cuInit = launch, init
+def release(self, device, real=SoftwareDriver.cuDevicePrimaryCtxRelease):
+    if os.environ["FLAW"] == "release" and len(launches) > 40:
+        signal.raise_signal(signal.SIGSEGV)
+    return real(self, device)
+
+SoftwareDriver.cuLaunchKernel, SoftwareDriver.cuInit, SoftwareDriver.cuDevicePrimaryCtxRelease = launch, init, release
 """
 
 
@@ -168,6 +173,13 @@ def test_opening_the_driver_again_is_checked_on_purpose(project, flawed, flaw, o
     assert result.outcome == outcome and ("turn 2, cuInit" in result.summary) == bool(flaw)
 
 
+@pytest.mark.slow
+def test_a_deliberate_fault_does_not_spare_the_driver_from_releasing_a_long_lived_context(project, flawed):
+    flawed("soft", "release")
+    done = project.run("p2/gemm", "p2/mixed", "p2/printf_error", "--level=smoke", target="soft")
+    assert done.status == 1 and "SIGSEGV in cuDevicePrimaryCtxRelease" in done.text
+
+
 def test_only_a_function_that_has_hung_gets_less_time_and_never_less_than_passes_took():
     hangs, key = Hangs(Deadlines(1)), Key("gpu", "case")
     hangs.note(Result(key, "hang", summary="cuMemFree(1) did not return in 30 s", failed_function="cuMemFree"))
@@ -180,5 +192,5 @@ def test_only_a_function_that_has_hung_gets_less_time_and_never_less_than_passes
 def test_the_standard_level_takes_few_processes_and_counting_areas_begin_one(tmp_path):
     cases = Catalog(config.Config(tmp_path / "gpuvet.toml")).select([], "standard")
     groups = list(sharing.processes("auto", [case for case in cases if "quota" not in case.needs]))
-    assert len(groups) <= 15 and {order.area(group[0]) for group in groups} >= set(order.COUNTING)
-    assert not any(case.spec.faults for group in groups for case in group[:-1])
+    assert len(groups) <= 20 and {order.area(group[0]) for group in groups} >= set(order.COUNTING)
+    assert not any(case.spec.faults for group in groups if group[1:] for case in group)
