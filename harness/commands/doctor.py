@@ -69,7 +69,5 @@ def _target(runner: Runner, catalog: Catalog) -> Iterator[Line]:
     if blocked:
         by = "the loss of the target" if given_up else "a failed rung, if they use what it tests"
         yield "FAIL", f"{blocked} cases may be blocked by {by}"
-    yield (
-        "note" if blocked else "ok",
-        f"{len(offered) - blocked} of the standard level's {len(cases)} cases would {'run in any case' if blocked else 'start'}",
-    )
+    starting = f"{len(offered) - blocked} of the standard level's {len(cases)} cases would start"
+    yield ("note", f"{starting}, at least") if blocked else ("ok", starting)
