@@ -48,9 +48,10 @@ def _left_out(shards: Sequence[Run], scope: Scope, named: str) -> dict[str, int]
     scopes = {merging.shard(run): run.scope for run in shards if run.scope}.values()
     deselected = sorted({case for each in scopes for case in each.deselected})
     by = " ".join(scope.filters) or "a pytest plugin"
+    unasked = f"not asked for (only {named})" if named else "that run only when named"
     return {
         f"deselected by {by} ({text.some(deselected)})": len(deselected),
         "in other shards": scope.chosen - sum(each.chosen - each.other_shards for each in scopes),
         "above the level": scope.above_level,
-        f"not asked for (only {named})": scope.known - scope.chosen - scope.above_level if named else 0,
+        unasked: scope.known - scope.chosen - scope.above_level,
     }

@@ -23,6 +23,7 @@ def test_every_report_states_the_scope(project, workers):
     toy(project, "ok1", "ok2", "skip")
     project.program("mine/big.py", "@program(oracle=print, level='full')\ndef run(): ...")
     size = len(project.gpuvet("list", "--level=full", "--cases").text.split()) + 4
+    size += len(project.gpuvet("list", "--cases", "tenants", "disruption").text.split())
     done = project.run("mine", "-k", "not ok2", "--junitxml=run.xml", "-n", workers)
     reported = project.gpuvet("report", done.folder, "--junit=report.xml", "--html=report.html")
     compared = project.gpuvet("compare", done.folder, done.folder, "--html=compare.html")
@@ -151,6 +152,11 @@ def test_doctor_checks_every_target_and_promises_no_blocked_case(project):
     blocked = re.search(r"FAIL stub: (\d+) cases may be blocked", done.text)
     starting = re.search(r"stub: (\d+) of the standard level's", done.text)
     assert int(blocked[1]) > 5 * int(starting[1])
+
+
+def test_the_scope_counts_the_areas_that_run_only_when_named(project):
+    count = len(project.gpuvet("list", "--cases", "tenants", "disruption").text.split())
+    assert f"above the level; {count} that run only when named" in project.run("-k", "ladder and init").text
 
 
 @pytest.mark.parametrize("command", ["fuzz --seconds=0", "selftest grid-loses-last-block"])
