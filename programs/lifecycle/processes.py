@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -92,8 +93,11 @@ def _abandon(peer: Peer, by: str) -> None:
     peer.exit() if by == "exit" else peer.kill()
 
 
-@program(oracle=oracle.in_turn, cases={"processes": [2]}, fresh=True, context=False)
-@program(oracle=oracle.in_turn, cases={"processes": [40]}, fresh=True, context=False, level="full", timeout=300)
+_in_turn = partial(program, oracle=oracle.in_turn, needs=["libcuda"], fresh=True, context=False)
+
+
+@_in_turn(cases={"processes": [2]})
+@_in_turn(cases={"processes": [40]}, level="full", timeout=300)
 def in_turn(gpu: Gpu, data: Data, processes: int) -> Iterator[Any]:
     """One process after another opens the driver, works and exits. Each is the only one that has it open."""
     peers = [Peer(gpu, f"process of turn {turn + 1}", _visitor(gpu, data, turn)) for turn in range(processes)]
