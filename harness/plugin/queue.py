@@ -8,13 +8,6 @@ Step = Key | None  # a case, or the closing of whatever the worker has open
 Work = Iterator[Step]  # what one worker takes from the queue. Its last step is None
 
 
-def by_target(keys: Iterable[Key]) -> dict[str, list[Key]]:
-    grouped: dict[str, list[Key]] = {}
-    for key in keys:
-        grouped.setdefault(key.target, []).append(key)
-    return grouped
-
-
 class Numbers:
     """xdist names an item by its index. Workers work it out from that, so that none holds every target's items."""
 

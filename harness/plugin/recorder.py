@@ -14,12 +14,13 @@ from gpuvet import baseline, durations, journal
 from gpuvet.files import write_text
 from gpuvet.oracles.transcript import DEFECT, VALUES, Frame
 from gpuvet.plugin import junit_file
-from gpuvet.plugin.queue import Work, by_target
+from gpuvet.plugin.queue import Work
 from gpuvet.plugin.request import LAST_SEED, Request
 from gpuvet.plugin.scheduler import OneWorkerADevice
 from gpuvet.plugin.soaker import Soaker, unheard
 from gpuvet.plugin.suite import CaseItem, Suite, fill_report, key_of
 from gpuvet.reports import junit, opening, text
+from gpuvet.reports.groups import grouped
 from gpuvet.reports.summary import GREEN, RED, Summary
 from gpuvet.result import DRIVER_FAULTS, Key, Result, printable
 from gpuvet.soak import FREE_MEMORY, times
@@ -98,7 +99,7 @@ class Recorder:
         self._nodeids = [item.nodeid for item in session.items]
         keys = [item.key for item in session.items if isinstance(item, CaseItem)]
         self._journal.write(self._suite.planner.event(keys))
-        planned = by_target(keys)
+        planned = grouped(keys, lambda key: key.target)
         for target, own in planned.items():
             if soak := self._run.soaks.get(target):
                 self._soakers[target] = Soaker(soak, self._request.most_rounds, self._journal, self._say)

@@ -48,7 +48,7 @@ class Drift:
         ends = f"{metrics.number(move.before)} to {metrics.number(move.after)} {unit}".strip()
         if self.name.case:
             size = f"{abs(move.after / move.before - 1):.0%}"
-            way = {1: ", slower", -1: ", faster", 0: ""}[metrics.direction(unit) * (1 if rose else -1)]
+            way = metrics.way(unit, rose)
         elif move.at is None:
             size, way = f"{metrics.number(abs(move.per_round), 3)} MiB a round", "" if rose else ", as in a leak"
         else:

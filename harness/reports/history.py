@@ -102,7 +102,7 @@ class Series:
     def words(self) -> str:
         if not self.trend:
             return f"no step or slide in {len(self.runs)} runs"
-        way = {1: ", slower", -1: ", faster", 0: ""}[metrics.direction(self.name.unit) * (1 if self.change > 0 else -1)]
+        way = metrics.way(self.name.unit, self.change > 0)
         ends = f"{metrics.number(self.trend.before, 3)} to {metrics.number(self.trend.after, 3)} {self.name.unit}"
         size = f"{'up' if self.change > 0 else 'down'} {abs(self.change):.0%}"
         how = f"stepped {size} in {when(self.since)}" if self.since else f"slid {size} over {len(self.runs)} runs"

@@ -39,6 +39,11 @@ def _pool(rounds: list[Metric]) -> Metric:
     return Metric(value, rounds[0].unit, low, high, sum(metric.n for metric in rounds))
 
 
+def way(unit: str, rose: bool) -> str:
+    """What a change in such a unit means, to end a sentence with."""
+    return {1: ", slower", -1: ", faster", 0: ""}[direction(unit) * (1 if rose else -1)]
+
+
 def is_positive(metric: Metric) -> bool:
     """Whether it can take part in a ratio."""
     return all(1e-50 < value < 1e50 for value in (metric.low, metric.value, metric.high))

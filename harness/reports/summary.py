@@ -199,8 +199,5 @@ def _count(results: Iterable[Result], word: Callable[[Result], str]) -> Counter[
 
 def _rounds(results: Sequence[Result]) -> dict[Key, list[Result]]:
     """Those that ran, under the key of their first round."""
-    rounds: dict[Key, list[Result]] = {}
-    for result in results:
-        if result.outcome in ("pass", *DRIVER_FAULTS):
-            rounds.setdefault(result.key._replace(round=1), []).append(result)
-    return rounds
+    ran = (result for result in results if result.outcome in ("pass", *DRIVER_FAULTS))
+    return grouped(ran, lambda result: result.key._replace(round=1))

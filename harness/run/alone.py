@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import msgspec
 
-from gpuvet.errors import Lost
 from gpuvet.files import write_text
 from gpuvet.result import DRIVER_FAULTS, Result
 from gpuvet.run.runner import LADDER, Runner
@@ -24,7 +23,7 @@ class Alone:
         """Makes its reproduce line right. If it passes, its new process goes on to `following`."""
         if result.outcome not in DRIVER_FAULTS or result.defects or case.id.startswith(LADDER):
             return
-        history, kind = runner.history, _kind(result)
+        history, kind = runner.history[:-1], _kind(result)
         before = f"the {len(history):,} cases" if history[1:] else "the case"
         if not history:
             self._known.setdefault(kind, case.id)
@@ -62,10 +61,7 @@ def _kind(result: Result) -> tuple[str, ...]:
 def _run_alone(runner: Runner, case: Case, result: Result, following: Case | None) -> Result:
     session = runner.session
     settings, target = runner.settings, session.target
-    try:
-        runner.end_process()
-    except Lost:
-        session.needs_health_check = True
+    runner.start_afresh()
     runner.settings, session.target = (
         replace(settings, trace_calls=False),
         msgspec.structs.replace(target, collectors=[]),

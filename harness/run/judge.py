@@ -26,6 +26,11 @@ class Judgement(NamedTuple):
     check: str = ""  # the first that did not pass
 
 
+def broken(error: Exception) -> Judgement:
+    summary, *details = str(error).strip().split("\n")
+    return Judgement("broken", summary, tuple(details))
+
+
 def stopped(process: Process, hung: str | None) -> Judgement | None:
     """For a process that was stopped short of an answer or a plain exit."""
     call = process.in_flight()

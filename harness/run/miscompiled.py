@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from gpuvet.errors import Lost
 from gpuvet.result import Result
 from gpuvet.run.runner import LADDER, Runner
 from gpuvet.suite.cases import Case, PythonCase
@@ -54,7 +53,4 @@ def _run_again(runner: Runner, case: PythonCase, result: Result, optimised: bool
         return runner.run(replace(case, outlives_wrong=True), result.seed, None, result.key.round)
     finally:
         runner.settings = settings
-        try:
-            runner.end_process()
-        except Lost:
-            runner.session.needs_health_check = True
+        runner.start_afresh()

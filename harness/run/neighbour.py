@@ -3,13 +3,14 @@
 import signal
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gpuvet import config
 from gpuvet.errors import Broken, Lost, UserError
 from gpuvet.result import Result
-from gpuvet.run import evidence, expect, judge
+from gpuvet.run import evidence, expect, judge, requests
 from gpuvet.run.collectors import Followed
 from gpuvet.run.judge import Judgement
 from gpuvet.run.recovery import Recovery
@@ -17,9 +18,6 @@ from gpuvet.run.session import Session
 from gpuvet.run.settings import Settings
 from gpuvet.suite.cases import PythonCase
 from gpuvet.targets.process import Process
-from gpuvet.targets.trees import cache_tree
-from gpuvet.toolchain import fit, parameters
-from gpuvet.toolchain.nvrtc import nvrtc
 
 _SERVE = {"source": ("gpuvet.programs.support.neighbour", []), "function": ("serve", 0)}
 _STATUSES = {"exit": 0, "kill": -signal.SIGKILL}
@@ -38,11 +36,8 @@ class _Tenant:
         self._session, self._machine = session, session.connect()
         self._timeout = case.spec.timeout / 2  # for a step, so that its hang is not taken for the case's own
         self._status: int | None = None  # with which it is due to end
-        kernels = nvrtc().start(case.program.kernels, fit.arch(session.facts), settings.optimised).result()
-        request = {"op": "case", "case": case.id, "seed": seed, "params": {"script": script}, **_SERVE}
-        request |= {"image": (self._machine.ship(cache_tree(kernels)), session.facts.code), "canary": False}
-        request |= {"memory": settings.memory, "greedy": settings.level == "full" and not session.target.shared}
-        request |= {"parameter_names": parameters.names(case.program.kernels), "fault": None}
+        plain = replace(settings, canary=False, fault=None, record=None)
+        request = requests.for_case(session, plain, case, seed, {}) | _SERVE | {"params": {"script": script}}
         session.kernel_log.faults_declared = case.spec.faults
         self.process = session.start_worker(settings.inject)
         self.process.setup["setup"]["trace"] = False  # it would wait for a host that is attending to the case
@@ -198,8 +193,7 @@ class Neighbour:
         if isinstance(error, Lost):
             assert self._session
             return evidence.judge_loss(self._session, self._process, error)
-        summary, *details = str(error).strip().split("\n")
-        return Judgement("broken", summary, tuple(details))
+        return judge.broken(error)
 
     @property
     def _process(self) -> Process | None:

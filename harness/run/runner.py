@@ -4,8 +4,8 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
@@ -17,7 +17,7 @@ from gpuvet.errors import Broken, Lost, UserError
 from gpuvet.guest_runner.api import trace
 from gpuvet.guest_runner.api.entry import NO_LOOKUP
 from gpuvet.result import PROBE, Damage, Facts, Key, Result, printable
-from gpuvet.run import evidence, expect, judge, native, printf_log, sharing
+from gpuvet.run import evidence, expect, judge, native, printf_log, requests, sharing
 from gpuvet.run.collectors import Followed
 from gpuvet.run.defects import Symptoms
 from gpuvet.run.disruptor import Disruptor
@@ -30,21 +30,14 @@ from gpuvet.run.session import Session
 from gpuvet.run.settings import Settings
 from gpuvet.shim.build import FIRED
 from gpuvet.signals import time_limit
-from gpuvet.suite.cases import Case, NativeCase, Program, PythonCase
+from gpuvet.suite.cases import Case, NativeCase, PythonCase
 from gpuvet.targets.deadlines import Deadlines
 from gpuvet.targets.process import Process
-from gpuvet.targets.trees import Tree, cache_tree, tree, under
-from gpuvet.toolchain import fit, parameters
+from gpuvet.targets.trees import cache_tree
 from gpuvet.toolchain.nvrtc import nvrtc
 
 LADDER = "bringup/ladder."
 _AHEAD = 32  # cases. The briefest then take as long as a round trip of 50 ms
-_CANARY_NEEDS = ("cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel")  # as does any kernel that it would follow
-
-
-@functools.cache
-def _user_files(program: Program) -> Tree:
-    return tree(under(program.base, program.files))
 
 
 class Runner:
@@ -57,7 +50,7 @@ class Runner:
         self.reached: list[str] = []  # in a survey, the faults that would have fired in the last case
         self.processes = 0
         self.patient = False  # whether a function that has hung before still gets the whole time limit
-        self.history: list[PythonCase] = []  # those that ran before the last case, in its process
+        self.history: list[PythonCase] = []  # the cases of the last one's process, up to that one
         self._process: Process | None = None
         self._served: list[PythonCase] = []  # by that process
         self._sends_ahead = False  # in the case under way
@@ -100,7 +93,7 @@ class Runner:
                 if isinstance(case, NativeCase):
                     self._builds.start(case, self.facts)
                 else:
-                    self._kernels(case)
+                    requests.kernels(self.session, self.settings, case)
 
     def run(
         self, case: Case, seed: int, following: Case | None = None, round: int = 1, later: Iterable[Case] | None = None
@@ -148,6 +141,13 @@ class Runner:
             self.session.machine.kill(self._process)
         self._process = None
 
+    def start_afresh(self) -> None:
+        """As end_process(), but a target that is lost meanwhile is left for the next case to recover."""
+        try:
+            self.end_process()
+        except Lost:
+            self.session.needs_health_check = True
+
     def close(self) -> None:
         self._builds.cancel()
         if self.session.facts.nvrtc:
@@ -172,9 +172,6 @@ class Runner:
             self._process = self.session.start_worker(inject)
             self.processes, self._served = self.processes + 1, []
         return self._process
-
-    def _kernels(self, case: PythonCase) -> "Future[Path]":
-        return nvrtc().start(case.program.kernels, fit.arch(self.session.facts), self.settings.optimised)
 
     def obstacle(self, case: Case) -> Judgement | None:
         """Why the case will not be run."""
@@ -266,39 +263,14 @@ class Runner:
             self.session.needs_health_check, self._process = True, None
 
     def _request(self, case: PythonCase, seed: int) -> dict[str, object]:
-        """Ships what the case needs."""
-        machine, program, settings = self.session.connect(), case.program, self.settings
-        image = cache_tree(self._kernels(case).result())
-        if not machine.is_known_to_have(image):  # one question for all, which spares a round trip for each
-            machine.look_for([image, *map(cache_tree, nvrtc().built())])
-        source: tuple[str, list[str]] = program.module, []
-        if not program.module:
-            folder = machine.ship(_user_files(program))
-            there, *roots = (f"{folder}/{name}".removesuffix("/.") for name in program.in_tree)
-            source = there, roots
         barred = {name: why for why, names in self._failed_rungs(case)[::-1] for name in names}
-        return {
-            "op": "case",
-            "case": case.id,
-            "seed": seed,
-            "source": source,
-            "function": case.function,
-            "params": case.params,
-            "image": (machine.ship(image), self.session.facts.code),
-            "canary": settings.canary and barred.keys().isdisjoint(_CANARY_NEEDS),
-            "barred": barred,
-            "memory": settings.memory,
-            "greedy": settings.level == "full" and not self.session.target.shared,
-            "parameter_names": parameters.names(program.kernels),
-            "fault": settings.fault,
-            "record": settings.record,
-        }
+        return requests.for_case(self.session, self.settings, case, seed, barred)
 
     def _send_ahead(self, process: Process, heirs: Iterable[PythonCase], seed: int) -> None:
         """So that the worker need not wait for the host, or the network, between cases."""
         machine = self.session.connect()
         for case in islice(heirs, len(process.ahead), min(_AHEAD, len(self._served))):  # few, where many fail
-            build = self._kernels(case)
+            build = requests.kernels(self.session, self.settings, case)
             built = build.done() and not build.exception() and machine.is_known_to_have(cache_tree(build.result()))
             if not built or not sharing.leaves_no_trace(case) or case.spec.faults:
                 return
@@ -310,8 +282,8 @@ class Runner:
         machine, settings = self.session.connect(), self.settings
         request = None if self._process and self._process.ahead else self._request(case, seed)
         process = self._worker(settings.inject)
-        process.trace, self.history = trace_file, self._served.copy()
-        self._served.append(case)
+        process.trace, self.history = trace_file, self._served
+        self._served.append(replace(case, params={}))  # a fuzzer's are large
         process.answers = {
             "quota": functools.partial(expect.quota, self.session.target.expect),
             "neighbour": functools.partial(self._neighbour.answer, case, seed, settings),
@@ -367,8 +339,7 @@ class Runner:
         try:
             judgement = attempt()
         except (Broken, UserError, OSError) as error:
-            summary, *details = str(error).strip().split("\n")
-            judgement = Judgement("broken", summary, tuple(details))
+            judgement = judge.broken(error)
         except Lost as error:
             judgement = evidence.judge_loss(session, self._process, error)
         evidence.record(result, judgement)

@@ -2,17 +2,11 @@
 
 from gpuvet.suite.cases import Case, PythonCase
 
-# A row shares a process. It ends with the cases that need their own, so that they do not cut it in two.
-_ROWS = (
-    ("bringup", "p2"),
-    ("copies", "memory"),
-    ("launches", "execution", "apps", "errors"),
-    ("ordering", "fuzz", "modules"),
-    ("graphs", "contract", "nvml", "lifecycle"),
-    ("runtime",),
-    ("compiler", "defects"),
+_AREAS = (
+    "bringup p2 copies memory launches execution apps errors ordering fuzz modules graphs contract nvml lifecycle "
+    "runtime compiler defects"
 )
-_PLACES = {name: place for place, name in enumerate(name for row in _ROWS for name in row)}
+_PLACES = {name: place for place, name in enumerate(_AREAS.split())}
 # These check each of a process's first thousands of calls, for a fault that strikes once. So they begin a process.
 COUNTING = ("copies", "launches", "ordering", "graphs")
 
@@ -22,6 +16,7 @@ def area(case: Case) -> str:
 
 
 def place(case: Case) -> tuple[int, bool]:
+    """An area ends with the cases that need a process of their own, so that they do not cut a shared one in two."""
     if not (isinstance(case, PythonCase) and case.program.module):
         return _PLACES.get(area(case), len(_PLACES)), False
     # The smoke level's fault stays among its cases, so that it shows the device to work afterwards.

@@ -70,8 +70,7 @@ def given(gpu: Gpu, data: Data) -> Iterator[Any]:
         ]
         for span in spans:  # all before any is read, so that memory which was given twice shows
             pattern.fill(gpu, *span)
-        verdicts = (pattern.verify(gpu, *span) for span in spans)
-        yield next((verdict for verdict in verdicts if verdict != "intact"), "intact")
+        yield pattern.verify_all(gpu, spans)
         hoard.give_back()
 
 

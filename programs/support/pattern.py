@@ -1,5 +1,6 @@
 """Filling and verifying huge buffers on the device. The program's .cu must include pattern.cuh."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,12 @@ def verify(gpu: Gpu, start: Buffer | int, nbytes: int, key: int) -> str:
     report = new_report(gpu)
     start_verifying(gpu, start, nbytes, key, report)
     return verdict(gpu, nbytes, report)
+
+
+def verify_all(gpu: Gpu, spans: Iterable[tuple[int, int, int]]) -> str:
+    """As verify(), of each start, size and key, up to the first that is not intact."""
+    verdicts = (verify(gpu, *span) for span in spans)
+    return next((words for words in verdicts if words != "intact"), "intact")
 
 
 def verdict(gpu: Gpu, nbytes: int, report: Buffer) -> str:

@@ -44,8 +44,7 @@ def _write(gpu: Gpu, data: Data) -> Script:
         pattern.fill(gpu, *spans[-1])
         words += size // 8
     gpu.sync()
-    verdicts = (pattern.verify(gpu, *span) for span in spans)
-    yield next((verdict for verdict in verdicts if verdict != "intact"), "intact"), words
+    yield pattern.verify_all(gpu, spans), words
     hoard.give_back()
     for ptr, _ in small:
         gpu.cu.cuMemFree(ptr)
