@@ -1,19 +1,19 @@
 """gpuvet.toml: targets, the user's programs and prebuilt executables."""
 
-import difflib
 import platform
 import re
 import shlex
 import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
 
-from gpuvet import hosts
+from gpuvet import config_fleets, hosts
+from gpuvet.config_tables import Table, convert, hint
 from gpuvet.errors import UserError
 from gpuvet.files import read_text
 from gpuvet.stated import Expect
@@ -25,7 +25,6 @@ Env = dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], Text]
 DeviceName = Annotated[str, Meta(pattern=r"^(software|all|((?i:GPU|MIG)-)?[0-9a-fA-F-]{36})$")]
 
 _NAME = re.compile(r"[\w.+-]+", re.ASCII)
-_HOST = re.compile(r"(?<!\$)\{host\}")  # ${host} is the shell's
 _WIDE_RANGE = re.compile(r"\[[\d-]*(\d\d-|-\d\d|,)[\d,-]*\]")  # [1-4] means the same as a shell's pattern
 _EXAMPLE = """\
 [targets.{name}]
@@ -35,10 +34,6 @@ port = 2222
 user = "tester"
 identity_file = "~/.ssh/id_ed25519"
 """
-
-
-class Table(Struct, forbid_unknown_fields=True, kw_only=True):
-    """Fields of type Path are relative to the config file."""
 
 
 class Collector(Table):
@@ -118,15 +113,6 @@ class Qemu(Login, kw_only=True):
 
 QEMU_DISRUPTIONS = ("pause", "snapshot", "migrate")
 KINDS: dict[str, type[Target]] = {"local": Local, "ssh": Ssh, "qemu": Qemu, "command": Command}
-
-
-class _Fleet(Table):
-    """The keys by which one entry stands for many hosts."""
-
-    hosts: str | list[str] = []
-    hosts_file: Path | None = None
-    name: str = "{host}"
-    per_host: dict[str, dict[str, Any]] = {}
 
 
 class Executable(Table):
@@ -217,7 +203,7 @@ class Config(Struct):
             raise UserError(f"{base} stands for {len(many)} hosts; name one of them, such as {many[0]}")
         example = _EXAMPLE.format(name=name if re.fullmatch(r"[\w-]+", name) else "guest-vm")
         raise UserError(
-            f"unknown target {name!r}{_hint(name, [*known, *self.fleets])}. "
+            f"unknown target {name!r}{hint(name, [*known, *self.fleets])}. "
             f"The targets are {self._names('local', 'software')} "
             f"and ssh://[user@]host[:port].\nTo define it, write in {self.path}:\n\n{example}"
         )
@@ -232,7 +218,7 @@ def load(path: Path | None) -> Config:
         raw = tomllib.loads(read_text(path, 1 << 20))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path}: {error}") from None
-    top = _convert(raw, _File, path, "the top level")
+    top = convert(raw, _File, path, "the top level")
     config = Config(path.absolute(), programs=top.programs)
     for name in (*top.targets, *top.executables):
         if not _NAME.fullmatch(name):
@@ -245,7 +231,7 @@ def load(path: Path | None) -> Config:
                 raise UserError(f"{path}: {where}: a run cannot have a folder of that name")
             config.targets[entry] = _target(table, path, where)
             continue
-        members = _members(table, path, where)
+        members = config_fleets.members(table, path, where)
         config.fleets[entry] = [name for name, _ in members]
         if len(config.targets) + len(members) > hosts.MAX_HOSTS:
             raise UserError(f"{path}: {where} takes the file past the limit of {hosts.MAX_HOSTS} targets")
@@ -259,7 +245,7 @@ def load(path: Path | None) -> Config:
     for name in config.targets:
         _check_neighbour(config, name)
     for name, table in top.executables.items():
-        config.executables[name] = _convert(table, Executable, path, f"[executables.{name}]")
+        config.executables[name] = convert(table, Executable, path, f"[executables.{name}]")
     return config
 
 
@@ -281,7 +267,7 @@ def _target(table: dict[str, Any], path: Path, where: str) -> Target:
     if kind == "qemu":
         table.setdefault("cwd", ".")
     listed = table.pop("disruptions", {})
-    target = _convert(table, KINDS[kind], path, where)
+    target = convert(table, KINDS[kind], path, where)
     target.disruptions = _disruptions(listed, QEMU_DISRUPTIONS if kind == "qemu" else (), path, where)
     here = f"cd {shlex.quote(str(path.absolute().parent))} || exit\n"
     target.recover = target.recover and here + target.recover
@@ -302,89 +288,11 @@ def _disruptions(listed: object, built_in: tuple[str, ...], path: Path, where: s
         place = f"the disruption {name[:50]!r} of {where}"
         if not _NAME.fullmatch(name) or len(name) > 50:
             raise UserError(f"{path}: {place}: a name may hold only 50 letters, digits and _.+-")
-        found[name] = _convert(value if isinstance(value, dict) else {"command": value}, Disruption, path, place)
+        found[name] = convert(value if isinstance(value, dict) else {"command": value}, Disruption, path, place)
         command = found[name].command
         if not (name in built_in if command is None else command.strip()):
             raise UserError(f"{path}: {place} has no command; write {form}")
     return found
-
-
-def _members(table: dict[str, Any], path: Path, where: str) -> list[tuple[str, dict[str, Any]]]:
-    """The name and the table of each target that an entry of many hosts stands for."""
-    fleet = _convert({key: table.pop(key) for key in _Fleet.__struct_fields__ if key in table}, _Fleet, path, where)
-    if str(table.get("kind")).lower() == "ssh":
-        table.setdefault("host", "{host}")
-    written = [(text, where) for text in ([fleet.hosts] if isinstance(fleet.hosts, str) else fleet.hosts)]
-    if fleet.hosts_file:
-        lines = enumerate(read_text(fleet.hosts_file, 1 << 20).split("\n"), 1)
-        written += [(line.partition("#")[0], f"{fleet.hosts_file}, line {number}") for number, line in lines]
-    tables: dict[str, dict[str, Any]] = {}
-    place = where
-    try:
-        for text, place in written:  # noqa: B007  (an error names the place)
-            for host in hosts.expand(text.strip()) if text.strip() else ():
-                hosts.check(host)
-                if host in tables:
-                    raise ValueError(f"{host} is listed twice")
-                if len(tables) == hosts.MAX_HOSTS:
-                    raise ValueError(f"more than the limit of {hosts.MAX_HOSTS} hosts")
-                tables[host] = dict(table)
-        place = where
-        if not tables:
-            raise ValueError("it lists no host")
-        for text, own in fleet.per_host.items():
-            for host in hosts.expand(text):
-                if host not in tables:
-                    raise ValueError(f"per_host has {host[:50]!r}, which is none of its hosts")
-                for key, value in own.items():
-                    usual = tables[host].get(key)
-                    both = isinstance(usual, dict) and isinstance(value, dict)
-                    tables[host][key] = usual | value if both else value
-        members = [(_fill(fleet.name, host), _fill(own, host)) for host, own in tables.items()]
-        for name, own in members:
-            hosts.check(name)
-            if re.fullmatch(r"[0-9]{1,9}", str(own.get("port"))):  # it may be "22{host}"
-                own["port"] = int(own["port"])
-    except ValueError as error:
-        raise UserError(f"{path}: {place}: {error}") from None
-    return members
-
-
-def _fill(value: Any, host: str) -> Any:
-    if isinstance(value, dict):
-        return {key: _fill(each, host) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_fill(each, host) for each in value]
-    return _HOST.sub(host, value) if isinstance(value, str) else value
-
-
-T = TypeVar("T", bound=Table)
-
-
-def _convert(raw: dict[str, Any], table: type[T], path: Path, where: str) -> T:
-    def to_path(_: type, value: Any) -> Path:
-        if not isinstance(value, str) or "\0" in value:
-            raise TypeError("Expected a path in quotes")
-        try:
-            return path.absolute().parent / Path(value).expanduser()
-        except RuntimeError:
-            raise ValueError(f"No such user's home: {value}") from None
-
-    keys = list(table.__struct_fields__)
-    for key in raw.keys() - keys:
-        raise UserError(f"{path}: {where} has the unknown key {key!r}{_hint(key, keys)}. Known: {', '.join(keys)}")
-    try:
-        return msgspec.convert(raw, table, dec_hook=to_path)
-    except msgspec.ValidationError as error:
-        problem = str(error).replace("`$.", "`")
-        if problem.endswith("`device`"):
-            problem = 'device must be an index, a UUID, "all" or "software"'
-        raise UserError(f"{path}: {where}: {problem}") from None
-
-
-def _hint(word: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, 1)
-    return f" (did you mean {close[0]!r}?)" if close else ""
 
 
 def _from_url(url: str) -> Ssh:
