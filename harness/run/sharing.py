@@ -18,14 +18,13 @@ def allowed(isolate: str, first: Case, case: Case, following: Case) -> bool:
         return False
     if isolate == "auto" and following.spec.faults and following.program.module:
         return False  # after a fault nothing is released, so what the earlier cases did to that would go unseen
-    cache_is_off, wants_it_off = "jit" in first.needs, "jit" in following.needs
-    if wants_it_off and not cache_is_off:  # the driver reads that setting as it starts
+    if "jit" in following.needs and "jit" not in first.needs:  # the driver learns that its cache is off as it starts
         return False
     if isolate == "run" or following.program is case.program:
         return True
     if order.area(following) in order.COUNTING and order.area(following) != order.area(case):
         return False
-    return isolate == "auto" and cache_is_off == wants_it_off and all(map(leaves_no_trace, (case, following)))
+    return isolate == "auto" and all(map(leaves_no_trace, (case, following)))
 
 
 def processes(isolate: str, cases: Iterable[Case]) -> Iterator[list[Case]]:

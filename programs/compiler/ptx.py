@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -33,8 +34,11 @@ def _source(checks: list[Check]) -> str:
 def _results(gpu: Gpu, data: Data, checks: list[Check]) -> list[Array | CallFailed | Skip]:
     """What each form gave, or why it could not be run. A module that is refused is tried again in halves."""
     inputs, outputs = [row for check in checks for row in check.operands], sum(len(c.form.outs) for c in checks)
+    image = jit.image(data, _source(checks))
     try:
-        rows = iter(jit.launch(gpu, jit.image(data, _source(checks)), inputs, outputs, LANES))
+        with ThreadPoolExecutor(1) as beside:  # the models take nearly as long as the driver's compiler
+            beside.submit(lambda: [check.model for check in checks])
+            rows = iter(jit.launch(gpu, image, inputs, outputs, LANES))
     except (CallFailed, Skip) as error:
         gpu.sync()  # after a device fault nothing more can be learnt here
         if len(checks) == 1:

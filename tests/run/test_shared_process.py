@@ -192,5 +192,5 @@ def test_only_a_function_that_has_hung_gets_less_time_and_never_less_than_passes
 def test_the_standard_level_takes_few_processes_and_counting_areas_begin_one(tmp_path):
     cases = Catalog(config.Config(tmp_path / "gpuvet.toml")).select([], "standard")
     groups = list(sharing.processes("auto", [case for case in cases if "quota" not in case.needs]))
-    assert len(groups) <= 20 and {order.area(group[0]) for group in groups} >= set(order.COUNTING)
+    assert len(groups) <= 17 and {order.area(group[0]) for group in groups} >= set(order.COUNTING)
     assert not any(case.spec.faults for group in groups if group[1:] for case in group)
