@@ -2,16 +2,14 @@
 
 import ctypes
 import re
-import signal
 from typing import Any
 
 from cuda.bindings import driver
 
-from ..api.values import number
 from .fault import KIB, MIB, Call, Reply, altered, fault
+from .imitation import LOADERS, numeric, ptx_of, spoil, spoil_load, stream_of
 
 _PAGE = 4 * KIB
-_LOADERS = "cuModuleLoadData cuModuleLoadDataEx cuLibraryLoadData"
 _DOWNLOADS = (
     "cuMemcpyDtoHAsync cuStreamSynchronize cuStreamQuery cuEventSynchronize cuEventQuery cuCtxSynchronize "
     "cuCtxSynchronize_v2 cuMemcpyDtoH cuMemFreeHost cuMemHostUnregister cuStreamDestroy"
@@ -22,57 +20,15 @@ _FLUSHING_NEGATION = re.compile(rb"\bneg\.ftz\.f32\b")
 _HOST_LOCATIONS = (2, 3, 4)  # the host, one of its NUMA nodes, the nearest of them
 
 
-def _number(value: Any) -> int:
-    """As `number`, but -1 for what is no number."""
-    try:
-        return number(value)
-    except (TypeError, ValueError, OverflowError, BufferError):
-        return -1
-
-
-def _ptx(image: Any) -> bytes:
-    """Empty unless the image is PTX text."""
-    if not isinstance(image, (bytes, bytearray)) or image[:4] in (b"\x7fELF", b"\x50\xed\x55\xba"):
-        return b""
-    return bytes(image) if b".version" in image else b""
-
-
-def _refuse(call: Call, code: str) -> Reply:
-    return call.refuse(code, len(call.abi.outputs))
-
-
-def _spoil(call: Call, code: str) -> Reply | None:
-    """Reports an error for a call that the sound driver accepts. The work is done, so a spoiled free leaks nothing."""
-    return None if call.reply()[0] else _refuse(call, code)
-
-
-def _spoil_load(call: Call, code: str) -> Reply | None:
-    if call.reply()[0]:
-        return None
-    real = call.fire()
-    (real.cuLibraryUnload if call.name == "cuLibraryLoadData" else real.cuModuleUnload)(call.reply()[1])
-    return _refuse(call, code)
-
-
-def _crash(call: Call) -> None:
-    call.fire()
-    signal.raise_signal(signal.SIGSEGV)
-
-
 def _has_context(call: Call) -> bool:
     code, context = call.backend.cuCtxGetCurrent()
-    return not code and _number(context) > 0
-
-
-def _is_legacy(call: Call, stream: Any) -> bool:
-    """Zero is taken for the legacy stream, unless the per-thread route says otherwise."""
-    return _number(stream) == 1 or (_number(stream) == 0 and not call.abi.symbol.endswith(("_ptsz", "_ptds")))
+    return not code and numeric(context) > 0
 
 
 def _note_download(call: Call, host: Any, device: Any, size: Any, stream: Any) -> None:
     """Remembers what page-locked memory held before a blocking stream's download. Single words may be flags."""
-    pending, address, size = call.state.setdefault("pending", []), _number(host), _number(size)
-    if address <= 0 or _number(stream) <= 2 or _number(stream) in call.ledger.non_blocking or call.ledger.capturing:
+    pending, address, size = call.state.setdefault("pending", []), numeric(host), numeric(size)
+    if address <= 0 or numeric(stream) <= 2 or numeric(stream) in call.ledger.non_blocking or call.ledger.capturing:
         return
     block = call.ledger.block(address)
     if block.kind not in ("pinned", "registered") or not 8 < size <= block.base + block.size - address:
@@ -121,7 +77,7 @@ def host_nodes_share_last_argument(call: Call, graph: Any, after: Any, count: An
         if real.cuGraphNodeGetType(node)[1] != driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_HOST:
             continue
         code, theirs = real.cuGraphHostNodeGetParams(node)
-        if code or _number(theirs.fn) != _number(params.fn) or _number(theirs.userData) == _number(params.userData):
+        if code or numeric(theirs.fn) != numeric(params.fn) or numeric(theirs.userData) == numeric(params.userData):
             continue
         call.fire().cuGraphHostNodeSetParams(node, altered(params))
     return None
@@ -135,7 +91,7 @@ def default_stream_sync_withholds_downloads(call: Call, *args: Any) -> Reply | N
         _note_download(call, *args)
         return None
     downloads = _deliver(call)
-    if downloads and call.name == "cuStreamSynchronize" and _is_legacy(call, args[0]) and not call.reply()[0]:
+    if downloads and call.name == "cuStreamSynchronize" and stream_of(call, args[0]) == 1 and not call.reply()[0]:
         _withhold(call, downloads)
     return None
 
@@ -149,13 +105,13 @@ def default_stream_event_withholds_downloads(call: Call, *args: Any) -> Reply | 
         return None
     behind = call.state.setdefault("behind", {})
     if call.name == "cuEventRecord":
-        behind.pop(_number(args[0]), None)
-        if call.state.get("pending") and _is_legacy(call, args[1]) and not call.reply()[0]:
-            behind[_number(args[0])] = list(call.state["pending"])
+        behind.pop(numeric(args[0]), None)
+        if call.state.get("pending") and stream_of(call, args[1]) == 1 and not call.reply()[0]:
+            behind[numeric(args[0])] = list(call.state["pending"])
         return None
     if call.name == "cuEventQuery" and call.returned("NOT_READY"):
         return None
-    downloads = behind.get(_number(args[0])) if call.name.startswith("cuEvent") else None
+    downloads = behind.get(numeric(args[0])) if call.name.startswith("cuEvent") else None
     behind.clear()
     _deliver(call)
     if downloads and not call.reply()[0]:
@@ -169,7 +125,7 @@ def error_text_is_its_name(call: Call, error: Any) -> Reply | None:
     """The description of an error is only the name of its constant."""
     if call.reply()[0]:
         return None
-    known = next((member for member in driver.CUresult if int(member) == _number(error)), None)
+    known = next((member for member in driver.CUresult if int(member) == numeric(error)), None)
     return None if known is None else call.succeed(known.name.encode())
 
 
@@ -177,25 +133,25 @@ def error_text_is_its_name(call: Call, error: Any) -> Reply | None:
 @fault("cuMemHostAlloc", needs="libcuda", silent=False)
 def empty_pinned_allocation_refused(call: Call, size: Any, flags: Any) -> Reply | None:
     """Asking for no bytes of pinned memory is an error."""
-    return _spoil(call, "INVALID_VALUE") if _number(size) == 0 else None
+    return spoil(call, "INVALID_VALUE") if numeric(size) == 0 else None
 
 
 # https://github.com/lupinemachines/lupine/commit/0528c0e
 @fault("cuMemHostRegister", needs="libcuda", silent=False)
 def mapped_registration_needs_whole_pages(call: Call, host: Any, size: Any, flags: Any) -> Reply | None:
     """Host memory cannot be registered as mapped unless it starts and ends on a page boundary."""
-    mapped = _number(flags) & driver.CU_MEMHOSTREGISTER_DEVICEMAP
-    if not mapped or not (_number(host) % _PAGE or _number(size) % _PAGE) or call.reply()[0]:
+    mapped = numeric(flags) & driver.CU_MEMHOSTREGISTER_DEVICEMAP
+    if not mapped or not (numeric(host) % _PAGE or numeric(size) % _PAGE) or call.reply()[0]:
         return None
-    call.fire().cuMemHostUnregister(_number(host))
-    return _refuse(call, "INVALID_VALUE")
+    call.fire().cuMemHostUnregister(numeric(host))
+    return call.refuse("INVALID_VALUE")
 
 
 # https://github.com/lupinemachines/lupine/commit/f1c301d
 @fault("cuModuleGetGlobal cuLibraryGetGlobal", needs="libcuda", silent=False, nulls=True)
 def size_of_global_alone_fails(call: Call, owner: Any, name: Any) -> Reply | None:
     """Looking up a global fails when the caller wants its size and passes null for its address."""
-    return _spoil(call, "DEVICE_UNAVAILABLE") if "dptr" in call.null else None
+    return spoil(call, "DEVICE_UNAVAILABLE") if "dptr" in call.null else None
 
 
 # https://github.com/lupinemachines/lupine/pull/356
@@ -203,54 +159,54 @@ def size_of_global_alone_fails(call: Call, owner: Any, name: Any) -> Reply | Non
 def sixty_fifth_parameter_refused(call: Call, *args: Any) -> Reply | None:
     """A kernel with more than 64 parameters cannot be launched."""
     if call.name == "cuModuleGetFunction":
-        if not call.reply()[0] and _number(function := call.reply()[1]) > 0:
-            call.state[_number(function)] = not call.backend.cuFuncGetParamInfo(function, 64)[0]
+        if not call.reply()[0] and numeric(function := call.reply()[1]) > 0:
+            call.state[numeric(function)] = not call.backend.cuFuncGetParamInfo(function, 64)[0]
         return None
-    function = _number(args[1] if call.name == "cuLaunchKernelEx" else args[0])
+    function = numeric(args[1] if call.name == "cuLaunchKernelEx" else args[0])
     many = call.state[function] if function in call.state else len(call.ledger.parameter_sizes(function)) > 64
-    return _refuse(call, "NOT_SUPPORTED") if many else None
+    return call.refuse("NOT_SUPPORTED") if many else None
 
 
 # https://github.com/lupinemachines/lupine/commit/abd2ff9
 @fault("cuPointerSetAttribute", needs="libcuda", silent=False)
 def pointer_attribute_cannot_be_set(call: Call, value: Any, attribute: Any, pointer: Any) -> Reply | None:
     """Setting an attribute of a pointer fails, because the value never leaves the caller's process."""
-    return _spoil(call, "DEVICE_UNAVAILABLE")
+    return spoil(call, "DEVICE_UNAVAILABLE")
 
 
 # https://github.com/lupinemachines/lupine/commit/0704f89
 @fault("cuOccupancyMaxActiveClusters cuOccupancyMaxPotentialClusterSize", needs="libcuda", silent=False)
 def cluster_occupancy_fails(call: Call, function: Any, config: Any) -> Reply | None:
     """Questions about the occupancy of clusters fail, because their launch configuration is not passed on."""
-    return _spoil(call, "DEVICE_UNAVAILABLE")
+    return spoil(call, "DEVICE_UNAVAILABLE")
 
 
 # https://github.com/lupinemachines/lupine/commit/4b1adff
 @fault("cuPointerGetAttribute", needs="libcuda", silent=False)
 def pinned_pointer_is_a_stranger(call: Call, attribute: Any, pointer: Any) -> Reply | None:
     """cuPointerGetAttribute does not know the host addresses of memory that the driver itself pinned."""
-    return _spoil(call, "INVALID_VALUE") if call.ledger.kind(_number(pointer)) == "pinned" else None
+    return spoil(call, "INVALID_VALUE") if call.ledger.kind(numeric(pointer)) == "pinned" else None
 
 
 # https://github.com/lupinemachines/lupine/commit/ab1a5df
-@fault(_LOADERS, needs="libcuda", silent=False)
+@fault(LOADERS, needs="libcuda", silent=False)
 def ptx_known_by_its_opening(call: Call, image: Any, *options: Any) -> Reply | None:
     """PTX that opens with a block comment or a preprocessor line is not recognised as code."""
-    return _spoil_load(call, "NOT_SUPPORTED") if _ODD_OPENING.match(_ptx(image)) else None
+    return spoil_load(call, "NOT_SUPPORTED") if _ODD_OPENING.match(ptx_of(image)) else None
 
 
 # https://github.com/lupinemachines/lupine/issues/853
 @fault("cuStreamGetDevice", needs="libcuda", silent=False)
 def stream_cannot_name_its_device(call: Call, stream: Any) -> Reply | None:
     """A stream cannot be asked which device it belongs to."""
-    return _spoil(call, "NOT_SUPPORTED")
+    return spoil(call, "NOT_SUPPORTED")
 
 
 # https://github.com/lupinemachines/lupine/issues/579
 @fault("cuGraphAddNode", needs="libcuda", silent=False)
 def general_node_builder_missing(call: Call, graph: Any, *rest: Any) -> Reply | None:
     """Nodes can be added by the function for each type, but not by the one that takes any type."""
-    return _refuse(call, "NOT_SUPPORTED") if _number(graph) > 0 else None
+    return call.refuse("NOT_SUPPORTED") if numeric(graph) > 0 else None
 
 
 # https://github.com/lupinemachines/lupine/issues/601
@@ -258,14 +214,14 @@ def general_node_builder_missing(call: Call, graph: Any, *rest: Any) -> Reply | 
 def old_graph_update_fails(call: Call, executable: Any, graph: Any) -> Reply | None:
     """The CUDA 11 form of cuGraphExecUpdate fails, while the later form works."""
     old = call.abi.symbol == "cuGraphExecUpdate"
-    return _refuse(call, "INVALID_VALUE") if old and _number(executable) > 0 and _number(graph) > 0 else None
+    return call.refuse("INVALID_VALUE") if old and numeric(executable) > 0 and numeric(graph) > 0 else None
 
 
 # https://github.com/Project-HAMi/HAMi-core/issues/257
 @fault("cuMemFree", needs="libcuda", silent=False)
 def plain_free_of_pooled_memory_fails(call: Call, pointer: Any) -> Reply | None:
     """cuMemFree reports an error for memory that came from the stream-ordered allocator."""
-    return _spoil(call, "UNKNOWN") if call.ledger.kind(_number(pointer)) == "pooled" else None
+    return spoil(call, "UNKNOWN") if call.ledger.kind(numeric(pointer)) == "pooled" else None
 
 
 # https://github.com/Project-HAMi/HAMi-core/pull/217
@@ -273,9 +229,9 @@ def plain_free_of_pooled_memory_fails(call: Call, pointer: Any) -> Reply | None:
 def free_to_named_pool_fails(call: Call, what: Any, *rest: Any) -> Reply | None:
     """cuMemFreeAsync reports an error for memory that was taken from a pool that the caller named."""
     if call.name == "cuMemFreeAsync":
-        return _spoil(call, "UNKNOWN") if call.state.pop(_number(what), False) else None
+        return spoil(call, "UNKNOWN") if call.state.pop(numeric(what), False) else None
     if not call.reply()[0]:
-        call.state[_number(call.reply()[1])] = call.name == "cuMemAllocFromPoolAsync"
+        call.state[numeric(call.reply()[1])] = call.name == "cuMemAllocFromPoolAsync"
     return None
 
 
@@ -284,9 +240,9 @@ def free_to_named_pool_fails(call: Call, what: Any, *rest: Any) -> Reply | None:
 def free_of_graph_memory_fails(call: Call, what: Any, *rest: Any) -> Reply | None:
     """cuMemFree reports an error for memory that an allocation node left behind."""
     if call.name == "cuMemFree":
-        ours = call.state.pop(_number(what), False) and not call.ledger.kind(_number(what))
-        return _spoil(call, "UNKNOWN") if ours else None
-    if not call.reply()[0] and (address := _number(getattr(rest[-1], "dptr", 0))) > 0:
+        ours = call.state.pop(numeric(what), False) and not call.ledger.kind(numeric(what))
+        return spoil(call, "UNKNOWN") if ours else None
+    if not call.reply()[0] and (address := numeric(getattr(rest[-1], "dptr", 0))) > 0:
         call.state[address] = True
     return None
 
@@ -296,7 +252,7 @@ def free_of_graph_memory_fails(call: Call, what: Any, *rest: Any) -> Reply | Non
 def physical_memory_without_context_crashes(call: Call, size: Any, properties: Any, flags: Any) -> Reply | None:
     """cuMemCreate crashes in a thread that has no current context, though it needs none."""
     if not _has_context(call) and not call.reply()[0]:
-        _crash(call)
+        call.crash()
     return None
 
 
@@ -307,7 +263,7 @@ def physical_host_memory_crashes(call: Call, size: Any, properties: Any, flags: 
     if isinstance(properties, driver.CUmemAllocationProp) and not call.reply()[0]:
         kind = ctypes.c_int.from_address(properties.location.getPtr()).value
         if kind in _HOST_LOCATIONS:
-            _crash(call)
+            call.crash()
     return None
 
 
@@ -319,54 +275,54 @@ def throttle_breaks_capture(call: Call, function: Any, *rest: Any) -> Reply | No
         return None
     window = call.state["window"] = min(2 * call.state.get("window", 1), 2048)
     call.state["due"] = call.n + window
-    stream = _number(rest[7])
+    stream = numeric(rest[7])
     if not call.ledger.capturing or stream < 2 or call.reply()[0]:
         return None
     code, state = call.backend.cuStreamIsCapturing(stream)
     if code or state != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE:
         return None
     call.fire().cuCtxSynchronize()  # refused at once, so it cannot block
-    return _refuse(call, "STREAM_CAPTURE_UNSUPPORTED")
+    return call.refuse("STREAM_CAPTURE_UNSUPPORTED")
 
 
 # https://github.com/google/gvisor/pull/13736
 @fault("cuMemGetHandleForAddressRange", needs="libcuda", silent=False)
 def dma_buf_export_fails(call: Call, *args: Any) -> Reply | None:
     """Device memory cannot be exported as a dma-buf, though the device says that it can."""
-    return _spoil(call, "OPERATING_SYSTEM")
+    return spoil(call, "OPERATING_SYSTEM")
 
 
 # https://github.com/vosen/ZLUDA/commit/f46b756f
 @fault("cuCtxPopCurrent", needs="libcuda", silent=False, nulls=True)
 def pop_needs_an_output(call: Call) -> Reply | None:
     """A context is not popped when the caller passes null because it does not want the handle."""
-    return _refuse(call, "INVALID_VALUE") if "pctx" in call.null and _has_context(call) else None
+    return call.refuse("INVALID_VALUE") if "pctx" in call.null and _has_context(call) else None
 
 
 # https://github.com/vosen/ZLUDA/commit/8a7a5b45
 @fault("cuPointerGetAttributes", needs="libcuda", silent=False)
 def memory_type_of_pageable_fails(call: Call, count: Any, attributes: Any, pointer: Any) -> Reply | None:
     """cuPointerGetAttributes fails when asked the memory type of an ordinary host address, where it should say none."""
-    if not isinstance(attributes, (list, tuple)) or _number(pointer) == 0 or call.reply()[0]:
+    if not isinstance(attributes, (list, tuple)) or numeric(pointer) == 0 or call.reply()[0]:
         return None
     wanted = int(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
     answers = zip(attributes, call.reply()[1] or (), strict=False)
-    unknown = any(_number(attribute) == wanted and _number(value) == 0 for attribute, value in answers)
-    return _refuse(call, "INVALID_VALUE") if unknown else None
+    unknown = any(numeric(attribute) == wanted and numeric(value) == 0 for attribute, value in answers)
+    return call.refuse("INVALID_VALUE") if unknown else None
 
 
 # https://github.com/vosen/ZLUDA/commit/b5f41c7c
 @fault("cuPointerGetAttributes", needs="libcuda", silent=False)
 def attributes_of_null_fail(call: Call, count: Any, attributes: Any, pointer: Any) -> Reply | None:
     """cuPointerGetAttributes fails for the null pointer, though it answers for any other unknown address."""
-    return _spoil(call, "INVALID_VALUE") if _number(pointer) == 0 else None
+    return spoil(call, "INVALID_VALUE") if numeric(pointer) == 0 else None
 
 
 # https://github.com/vosen/ZLUDA/commit/e0703209
 @fault("cuFuncGetAttribute cuKernelGetAttribute", needs="libcuda")
 def ptx_version_is_a_constant(call: Call, attribute: Any, *rest: Any) -> Reply | None:
     """Every kernel claims to have been compiled for virtual architecture 12.0."""
-    if _number(attribute) != int(driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PTX_VERSION):
+    if numeric(attribute) != int(driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PTX_VERSION):
         return None
     return None if call.reply()[0] or call.reply()[1] == 120 else call.succeed(120)
 
@@ -375,25 +331,25 @@ def ptx_version_is_a_constant(call: Call, attribute: Any, *rest: Any) -> Reply |
 @fault("cuLaunchKernel", needs="libcuda", silent=False)
 def packed_parameters_taken_as_words(call: Call, function: Any, *rest: Any) -> Reply | None:
     """A launch with its parameters in one buffer is refused unless the buffer gives each whole 8-byte words."""
-    if _number(rest[8]) != 0 or _number(rest[9]) == 0:
+    if numeric(rest[8]) != 0 or numeric(rest[9]) == 0:
         return None
     packed = padded = 0
-    for size in call.ledger.parameter_sizes(_number(function)):
+    for size in call.ledger.parameter_sizes(numeric(function)):
         packed += -packed % min(size & -size or 1, 8) + size
         padded += size + -size % 8
-    return _refuse(call, "INVALID_VALUE") if packed != padded else None
+    return call.refuse("INVALID_VALUE") if packed != padded else None
 
 
 # https://github.com/vosen/ZLUDA/commit/3746079b
-@fault(_LOADERS, needs="libcuda")
+@fault(LOADERS, needs="libcuda")
 def negation_keeps_subnormals(call: Call, image: Any, *options: Any) -> Reply | None:
     """In code loaded as PTX, a negation that should flush a subnormal float to zero keeps it."""
-    text, changes = _FLUSHING_NEGATION.subn(b"neg.f32", _ptx(image))
+    text, changes = _FLUSHING_NEGATION.subn(b"neg.f32", ptx_of(image))
     return call.instead(text, *options) if changes and b"cudaGraphSetConditional" not in text else None
 
 
 # https://github.com/lshqqytiger/ZLUDA/issues/79
-@fault(_LOADERS, needs="libcuda", silent=False)
+@fault(LOADERS, needs="libcuda", silent=False)
 def pointer_annotation_not_parsed(call: Call, image: Any, *options: Any) -> Reply | None:
     """PTX does not load if a kernel marks a parameter as a pointer, as newer compilers do."""
-    return _spoil_load(call, "INVALID_PTX") if _POINTER_PARAMETER.search(_ptx(image)) else None
+    return spoil_load(call, "INVALID_PTX") if _POINTER_PARAMETER.search(ptx_of(image)) else None

@@ -3,17 +3,15 @@
 import ctypes
 import os
 import re
-import signal
 import struct
 import threading
 from typing import Any
 
 from cuda.bindings import driver
 
-from ..api.values import number
 from .fault import MIB, Call, Reply, altered, fault
+from .imitation import LOADERS, numeric, ptx_of, spoil, spoil_load, stream_of
 
-_LOADERS = "cuModuleLoadData cuModuleLoadDataEx cuLibraryLoadData"
 _INSTANTIATIONS = "cuGraphInstantiate cuGraphInstantiateWithParams"
 _LAUNCHES = "cuLaunchKernel cuLaunchKernelEx cuLaunchCooperativeKernel"
 _WAITS = "cuStreamSynchronize cuStreamQuery cuEventSynchronize cuEventQuery cuCtxSynchronize cuCtxSynchronize_v2"
@@ -41,18 +39,10 @@ _read_memory = getattr(ctypes.CDLL(None), "process_vm_readv", None)
 _held = threading.Lock()
 
 
-def _number(value: Any) -> int:
-    """As `number`, but -1 for what is no number."""
-    try:
-        return number(value)
-    except (TypeError, ValueError, OverflowError, BufferError):
-        return -1
-
-
 def _field(owner: Any, name: str) -> int:
     """-1 for a member that is missing, or that holds a number which its enum lacks."""
     try:
-        return _number(getattr(owner, name))
+        return numeric(getattr(owner, name))
     except (AttributeError, ValueError):
         return -1
 
@@ -66,35 +56,16 @@ def _peek(address: int, size: int) -> bytes:
     return room.raw if got == size else b""
 
 
-def _refuse(call: Call, code: str) -> Reply:
-    return call.refuse(code, len(call.abi.outputs))
-
-
-def _spoil(call: Call, code: str) -> Reply | None:
-    """Reports an error for a call that the sound driver has carried out."""
-    return None if call.reply()[0] else _refuse(call, code)
-
-
-def _crash(call: Call) -> None:
-    call.fire()
-    signal.raise_signal(signal.SIGSEGV)
-
-
-def _stream(call: Call, stream: Any) -> int:
-    """The handle as the backend must be given it: zero is the thread's own stream on a per-thread route."""
-    return _number(stream) or (2 if call.abi.symbol.endswith(("_ptsz", "_ptds")) else 1)
-
-
 def _launched(call: Call, args: tuple[Any, ...]) -> tuple[int, int]:
     """The function and the stream of a launch."""
     if call.name == "cuLaunchKernelEx":
-        return _number(args[1]), _stream(call, _field(args[0], "hStream"))
-    return _number(args[0]), _stream(call, args[8])
+        return numeric(args[1]), stream_of(call, _field(args[0], "hStream"))
+    return numeric(args[0]), stream_of(call, args[8])
 
 
 def _is_capturing(call: Call, stream: int) -> bool:
     code, state = call.backend.cuStreamIsCapturing(stream)
-    return bool(code) or _number(state) != 0
+    return bool(code) or numeric(state) != 0
 
 
 def _node_types(call: Call, graph: Any) -> set[int]:
@@ -103,7 +74,7 @@ def _node_types(call: Call, graph: Any) -> set[int]:
     if code or not 0 < total <= 256:
         return set()
     nodes = call.backend.cuGraphGetNodes(graph, total)[1] or ()
-    return {_number(call.backend.cuGraphNodeGetType(node)[1]) for node in nodes}
+    return {numeric(call.backend.cuGraphNodeGetType(node)[1]) for node in nodes}
 
 
 def _steering(function: bytes) -> set[bytes]:
@@ -135,10 +106,8 @@ def _steering(function: bytes) -> set[bytes]:
 
 def _mistranslate(call: Call, image: Any, options: tuple[Any, ...], opcode: bytes, wrong: bytes) -> Reply | None:
     """Loads PTX with one opcode replaced, wherever its result does not steer a loop."""
-    if not isinstance(image, (bytes, bytearray)) or image[:4] in (b"\x7fELF", struct.pack("<I", _FAT_BINARY)):
-        return None
-    text, pattern = bytes(image), re.compile(opcode + rb"(?=\s+(?P<target>[%$\w]+))")
-    if b".version" not in text or b"cudaGraphSetConditional" in text or not pattern.search(text):
+    text, pattern = ptx_of(image), re.compile(opcode + rb"(?=\s+(?P<target>[%$\w]+))")
+    if b"cudaGraphSetConditional" in text or not pattern.search(text):
         return None
     lines = []
     for function in _FUNCTION.split(text):
@@ -167,7 +136,7 @@ def copy_2d_needs_both_pitches(call: Call, copy: Any, *stream: Any) -> Reply | N
         return None
     array = int(driver.CUmemorytype.CU_MEMORYTYPE_ARRAY)
     unset = any(_field(copy, f"{s}Pitch") == 0 and _field(copy, f"{s}MemoryType") != array for s in ("src", "dst"))
-    return _spoil(call, "INVALID_VALUE") if unset else None
+    return spoil(call, "INVALID_VALUE") if unset else None
 
 
 # https://github.com/ROCm/clr/commit/68554e155
@@ -208,7 +177,7 @@ def pageable_download_arrives_at_next_wait(call: Call, *args: Any) -> Reply | No
     if call.name != "cuMemcpyDtoHAsync":
         _deliver(call)
         return None
-    address, size = _number(args[0]), _number(args[2])
+    address, size = numeric(args[0]), numeric(args[2])
     _deliver(call, address, address + size)
     if address <= 0 or not 0 < size <= MIB or call.ledger.kind(address) or call.ledger.capturing:
         return None
@@ -227,16 +196,16 @@ def pageable_download_arrives_at_next_wait(call: Call, *args: Any) -> Reply | No
 @fault("cuMemsetD2D8 cuMemsetD2D8Async", needs="libcuda", silent=False)
 def fill_2d_of_pinned_memory_fails(call: Call, pointer: Any, *rest: Any) -> Reply | None:
     """A 2D byte fill fails when its target is pinned host memory."""
-    return _spoil(call, "INVALID_VALUE") if call.ledger.kind(_number(pointer)) == "pinned" else None
+    return spoil(call, "INVALID_VALUE") if call.ledger.kind(numeric(pointer)) == "pinned" else None
 
 
 # https://github.com/CHIP-SPV/chipStar/commit/469a1642
 @fault("cuMemsetD8", needs="libcuda")
 def fill_of_pageable_memory_accepted(call: Call, pointer: Any, value: Any, count: Any) -> Reply | None:
     """A byte fill of ordinary host memory, which the device cannot reach, reports success."""
-    if call.ledger.kind(_number(pointer)) or not call.returned("INVALID_VALUE"):
+    if call.ledger.kind(numeric(pointer)) or not call.returned("INVALID_VALUE"):
         return None
-    return call.succeed() if _peek(_number(pointer), 1) else None
+    return call.succeed() if _peek(numeric(pointer), 1) else None
 
 
 # https://github.com/iree-org/iree/issues/13984
@@ -248,7 +217,7 @@ def fill_node_rejects_pooled_memory(
     if call.ledger.capturing or call.ledger.kind(_field(fill, "dst")) != "pooled" or call.reply()[0]:
         return None
     call.fire().cuGraphDestroyNode(call.reply()[1])
-    return _refuse(call, "INVALID_VALUE")
+    return call.refuse("INVALID_VALUE")
 
 
 # https://github.com/lupinemachines/lupine/commit/b19db3f
@@ -260,7 +229,7 @@ def parameter_layout_outlives_module(call: Call, *args: Any) -> Reply | None:
         return None
     if not (sizes := call.ledger.parameter_sizes(function)):
         return None
-    return None if call.state.setdefault(function, sizes) == sizes else _refuse(call, "INVALID_VALUE")
+    return None if call.state.setdefault(function, sizes) == sizes else call.refuse("INVALID_VALUE")
 
 
 # https://github.com/lupinemachines/lupine/pull/488
@@ -284,7 +253,7 @@ def occupancy_answer_goes_stale(call: Call, *args: Any) -> Reply | None:
         return None
     if call.reply()[0]:
         return None
-    first = call.state.setdefault(tuple(map(_number, args)), call.reply()[1])
+    first = call.state.setdefault(tuple(map(numeric, args)), call.reply()[1])
     return None if first == call.reply()[1] else call.succeed(first)
 
 
@@ -293,9 +262,9 @@ def occupancy_answer_goes_stale(call: Call, *args: Any) -> Reply | None:
 def callback_does_not_hold_its_stream(call: Call, stream: Any, callback: Any, data: Any, flags: Any) -> Reply | None:
     """A stream's callback waits for the work before it, but the work after it does not wait for the callback."""
     is_function = hasattr(callback, "restype")
-    address = (ctypes.cast(callback, ctypes.c_void_p).value or 0) if is_function else _number(callback)
-    handle, given, word = _stream(call, stream), _number(stream), _number(data)
-    if min(address - 1, given, word) < 0 or _number(flags) or call.ledger.capturing or len(call.state) >= 4096:
+    address = (ctypes.cast(callback, ctypes.c_void_p).value or 0) if is_function else numeric(callback)
+    handle, given, word = stream_of(call, stream), numeric(stream), numeric(data)
+    if min(address - 1, given, word) < 0 or numeric(flags) or call.ledger.capturing or len(call.state) >= 4096:
         return None
     real = call.tamper()
     code, event = real.cuEventCreate(2)  # untimed
@@ -323,7 +292,7 @@ def capture_does_not_follow_fork(call: Call, *args: Any) -> Reply | None:
     state = call.state
     if call.name == "cuStreamBeginCapture":
         if not call.reply()[0] and not state:
-            state.update(origin=_stream(call, args[0]), captured=set(), strays={}, loose=set())
+            state.update(origin=stream_of(call, args[0]), captured=set(), strays={}, loose=set())
         return None
     if not state:
         return None
@@ -331,19 +300,19 @@ def capture_does_not_follow_fork(call: Call, *args: Any) -> Reply | None:
     if origin is None or captured is None or strays is None or loose is None:  # another thread has just ended it
         return None
     if call.name == "cuStreamEndCapture":
-        if _stream(call, args[0]) == origin:
+        if stream_of(call, args[0]) == origin:
             state.clear()
     elif call.name == "cuEventRecord":
-        event, stream = _number(args[0]), _stream(call, args[1])
+        event, stream = numeric(args[0]), stream_of(call, args[1])
         captured.discard(event)
         loose.discard(event)
         if stream == origin or stream in strays:
             (captured if stream == origin else loose).add(event)
     elif call.name == "cuStreamWaitEvent":
-        stream, event = _stream(call, args[0]), _number(args[1])
+        stream, event = stream_of(call, args[0]), numeric(args[1])
         if stream == origin and event in loose:
             return call.succeed()
-        if stream > 2 and stream != origin and event in captured and not _number(args[2]):
+        if stream > 2 and stream != origin and event in captured and not numeric(args[2]):
             if _is_capturing(call, stream):
                 return None
             reply = call.succeed()
@@ -382,7 +351,7 @@ def instantiation_prunes_callers_edges(call: Call, graph: Any, *rest: Any) -> Re
         return None
     after: dict[int, set[int]] = {}
     for tail, head in zip(tails, heads, strict=False):
-        after.setdefault(_number(tail), set()).add(_number(head))
+        after.setdefault(numeric(tail), set()).add(numeric(head))
     for tail, direct in after.items():
         further: set[int] = set()
         open_ = list(direct)
@@ -402,10 +371,10 @@ def instantiation_prunes_callers_edges(call: Call, graph: Any, *rest: Any) -> Re
 def graph_with_child_cannot_launch(call: Call, what: Any, *rest: Any) -> Reply | None:
     """A graph that holds a child graph can be instantiated, but launching it fails."""
     if call.name == "cuGraphLaunch":
-        return _spoil(call, "UNKNOWN") if call.state.get(_number(what)) else None
+        return spoil(call, "UNKNOWN") if call.state.get(numeric(what)) else None
     if not call.reply()[0]:
         child = int(driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_GRAPH)
-        call.state[_number(call.reply()[1])] = child in _node_types(call, what)
+        call.state[numeric(call.reply()[1])] = child in _node_types(call, what)
     return None
 
 
@@ -413,7 +382,7 @@ def graph_with_child_cannot_launch(call: Call, what: Any, *rest: Any) -> Reply |
 @fault("cuThreadExchangeStreamCaptureMode", needs="libcuda", silent=False)
 def capture_mode_needs_a_capture(call: Call, mode: Any) -> Reply | None:
     """A thread cannot exchange its capture mode unless a capture is under way."""
-    return None if call.ledger.capturing or not 0 <= _number(mode) <= 2 else _refuse(call, "INVALID_VALUE")
+    return None if call.ledger.capturing or not 0 <= numeric(mode) <= 2 else call.refuse("INVALID_VALUE")
 
 
 # https://github.com/ROCm/clr/commit/3e6b4a528
@@ -421,14 +390,14 @@ def capture_mode_needs_a_capture(call: Call, mode: Any) -> Reply | None:
 def reserved_high_mark_reset_fails(call: Call, pool: Any, attribute: Any, value: Any) -> Reply | None:
     """Resetting a pool's high mark of reserved memory takes effect, but reports an error."""
     wanted = int(driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)
-    return _spoil(call, "INVALID_VALUE") if _number(attribute) == wanted else None
+    return spoil(call, "INVALID_VALUE") if numeric(attribute) == wanted else None
 
 
 # https://github.com/ROCm/clr/commit/7aba1cf4c
 @fault("cuMemGetAddressRange", needs="libcuda", nulls=True)
 def address_range_has_no_size(call: Call, pointer: Any) -> Reply | None:
     """The range of a device allocation has the right base and a size of zero."""
-    if call.ledger.kind(_number(pointer)) != "device" or call.reply()[0] or not call.reply()[2]:
+    if call.ledger.kind(numeric(pointer)) != "device" or call.reply()[0] or not call.reply()[2]:
         return None
     return call.succeed(call.reply()[1], 0)
 
@@ -440,13 +409,13 @@ def sync_memops_always_reads_true(call: Call, *args: Any) -> Reply | None:
     many = call.name == "cuPointerGetAttributes"
     asked = args[1] if many else [args[0]]
     wanted = int(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
-    if not isinstance(asked, (list, tuple)) or wanted not in map(_number, asked):
+    if not isinstance(asked, (list, tuple)) or wanted not in map(numeric, asked):
         return None
-    if not call.ledger.kind(_number(args[-1])) or call.reply()[0]:
+    if not call.ledger.kind(numeric(args[-1])) or call.reply()[0]:
         return None
     values, changed = list(call.reply()[1] or ()) if many else [call.reply()[1]], False
     for at, (attribute, value) in enumerate(zip(asked, values, strict=False)):
-        if _number(attribute) == wanted and issubclass(type(value), int) and not value:
+        if numeric(attribute) == wanted and issubclass(type(value), int) and not value:
             values[at], changed = type(value)(1), True
             if hasattr(value, "width"):
                 values[at].width = value.width
@@ -457,14 +426,14 @@ def sync_memops_always_reads_true(call: Call, *args: Any) -> Reply | None:
 @fault("cuMemUnmap", needs="libcuda", silent=False)
 def unmapping_fails(call: Call, pointer: Any, size: Any) -> Reply | None:
     """Unmapping memory from a reserved range fails, because the sandbox does not pass the request on."""
-    return _spoil(call, "INVALID_VALUE")
+    return spoil(call, "INVALID_VALUE")
 
 
 # https://github.com/ROCm/clr/commit/2aed4cf40
 @fault("cuCtxGetLimit", needs="libcuda")
 def heap_limit_is_whole_device(call: Call, limit: Any) -> Reply | None:
     """The size of the kernels' heap is given as all of the device's memory, whatever was set."""
-    if _number(limit) != int(driver.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE) or call.reply()[0]:
+    if numeric(limit) != int(driver.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE) or call.reply()[0]:
         return None
     code, device = call.backend.cuCtxGetDevice()
     if code or (total := call.backend.cuDeviceTotalMem(device))[0]:
@@ -476,7 +445,7 @@ def heap_limit_is_whole_device(call: Call, limit: Any) -> Reply | None:
 @fault("cuGetProcAddress", needs="libcuda", silent=False, nulls=True, history=True)
 def allocator_lookup_gives_first_version(call: Call, symbol: Any, version: Any, flags: Any) -> Reply | None:
     """Looking up cuMemAlloc gives its 32-bit first version, which no present context accepts."""
-    if not isinstance(symbol, bytes) or symbol != b"cuMemAlloc" or _number(version) < 3020 or call.reply()[0]:
+    if not isinstance(symbol, bytes) or symbol != b"cuMemAlloc" or numeric(version) < 3020 or call.reply()[0]:
         return None
     return call.instead(symbol, 2000, flags)
 
@@ -486,7 +455,7 @@ def allocator_lookup_gives_first_version(call: Call, symbol: Any, version: Any, 
 def lookup_without_status_crashes(call: Call, symbol: Any, version: Any, flags: Any) -> Reply | None:
     """cuGetProcAddress writes through its optional status pointer even when that is null."""
     if len(call.abi.outputs) == 2 and call.abi.outputs[1].name in call.null and not call.reply()[0]:
-        _crash(call)
+        call.crash()
     return None
 
 
@@ -507,10 +476,10 @@ def local_answers_precede_init(call: Call) -> Reply | None:
 
 
 # https://github.com/RWTH-ACS/cricket/commit/bde6500
-@fault(f"{_LOADERS} cuModuleLoadFatBinary", needs="libcuda", silent=False)
+@fault(f"{LOADERS} cuModuleLoadFatBinary", needs="libcuda", silent=False)
 def compressed_fat_binary_not_decoded(call: Call, image: Any, *options: Any) -> Reply | None:
     """A fat binary does not load if the machine code in it is compressed."""
-    if not (head := _peek(start := _number(image), 16)):
+    if not (head := _peek(start := numeric(image), 16)):
         return None
     magic, _, skip, size = struct.unpack("<IHHQ", head)
     at, compressed = start + skip, False
@@ -520,11 +489,7 @@ def compressed_fat_binary_not_decoded(call: Call, image: Any, *options: Any) -> 
         kind, header, payload, flags = struct.unpack("<H2xIQ24xQ", entry)
         compressed |= kind == 2 and bool(flags & _COMPRESSED)  # the kind of a cubin
         at += header + payload
-    if not compressed or call.reply()[0]:
-        return None
-    real = call.fire()
-    (real.cuLibraryUnload if call.name == "cuLibraryLoadData" else real.cuModuleUnload)(call.reply()[1])
-    return _refuse(call, "INVALID_IMAGE")
+    return spoil_load(call, "INVALID_IMAGE") if compressed else None
 
 
 # https://github.com/CHIP-SPV/chipStar/commit/844edd73
@@ -540,13 +505,13 @@ def unload_under_running_kernel_crashes(call: Call, *args: Any) -> Reply | None:
     state = call.state
     if call.name == "cuModuleGetFunction":
         if not call.reply()[0]:
-            state[_number(call.reply()[1])] = _number(args[0])
+            state[numeric(call.reply()[1])] = numeric(args[0])
     elif "Launch" in call.name:
         function, stream = _launched(call, args)
         state["last"] = None if call.reply()[0] else (state.get(function), stream)
     elif call.name == "cuModuleUnload":
         module, stream = state.get("last") or (None, 0)
-        if module == _number(args[0]) and stream > 0 and not call.ledger.capturing:
+        if module == numeric(args[0]) and stream > 0 and not call.ledger.capturing:
             state["last"] = None
             busy = call.tamper().cuStreamQuery(stream)[0] == driver.CUresult.CUDA_ERROR_NOT_READY
             if busy and not call.reply()[0]:
@@ -555,26 +520,26 @@ def unload_under_running_kernel_crashes(call: Call, *args: Any) -> Reply | None:
         state["last"] = None
         if state.get("dangling") and (call.name == "cuMemFree" or "Synchronize" in call.name):
             call.reply()  # so that the process does not die with that work on the GPU
-            _crash(call)
+            call.crash()
     return None
 
 
 # https://github.com/gpgpu-sim/gpgpu-sim_distribution/issues/343
-@fault(_LOADERS, needs="libcuda")
+@fault(LOADERS, needs="libcuda")
 def integer_to_float_ignores_round_to_zero(call: Call, image: Any, *options: Any) -> Reply | None:
     """In code loaded as PTX, a signed integer that should become a float by rounding to zero goes to the nearest."""
     return _mistranslate(call, image, options, rb"\bcvt\.rz\.f32\.s32", b"cvt.rn.f32.s32")
 
 
 # https://github.com/vosen/ZLUDA/commit/8e409254
-@fault(_LOADERS, needs="libcuda")
+@fault(LOADERS, needs="libcuda")
 def rounding_to_whole_float_does_nothing(call: Call, image: Any, *options: Any) -> Reply | None:
     """In code loaded as PTX, rounding a float to a whole number of the same type leaves it as it was."""
     return _mistranslate(call, image, options, rb"\bcvt\.r[nzmp]i(?:\.ftz)?\.(f32|f64)\.\1", rb"mov.\1")
 
 
 # https://github.com/vosen/ZLUDA/commit/2a374ad8
-@fault(_LOADERS, needs="libcuda")
+@fault(LOADERS, needs="libcuda")
 def saturating_addition_wraps(call: Call, image: Any, *options: Any) -> Reply | None:
     """In code loaded as PTX, an integer addition that should saturate wraps round."""
     return _mistranslate(call, image, options, rb"\badd\.sat\.s32", b"add.s32")

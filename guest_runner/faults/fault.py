@@ -1,6 +1,7 @@
 """What a fault is: a function that sees a call, and returns a reply in the driver's place or None to let it pass."""
 
 import ctypes
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -74,8 +75,13 @@ class Call:
         return (SUCCESS, *outputs)
 
     def refuse(self, code: str, outputs: int = 0) -> Reply:
+        """With None for each output: as many as the table lists, unless told."""
         self.fire()
-        return (status(code), *[None] * outputs)
+        return (status(code), *[None] * (outputs or len(self.abi.outputs)))
+
+    def crash(self) -> None:
+        self.fire()
+        signal.raise_signal(signal.SIGSEGV)
 
 
 Act = Callable[..., Reply | None]

@@ -13,7 +13,7 @@ from cuda.bindings import driver
 from ..api import table
 from ..api.table import Parameter
 from ..api.values import number
-from .fault import Act, Call, Fault, Reply, altered, status
+from .fault import Act, Call, Fault, Reply, altered
 
 AREA = "generic"
 # Any other value would do as well for these, so the wrong one is always the same.
@@ -49,8 +49,7 @@ def _nothing(call: Call, *args: Any) -> Reply:
 
 
 def _refused(call: Call, *args: Any) -> Reply:
-    call.fire()
-    return (status("UNKNOWN"), *[None] * len(call.abi.outputs))
+    return call.refuse("UNKNOWN")
 
 
 def _wrong(name: str, call: Call, *args: Any) -> Reply | None:

@@ -1,7 +1,6 @@
 """Allocations that leak, overlap or go stale, and wrong answers about them."""
 
 import ctypes
-import signal
 from typing import Any
 
 from cuda.bindings import driver
@@ -169,6 +168,5 @@ def pooled_slots_never_reused(call: Call, size: int, stream: Any) -> Reply | Non
 def null_output_of_memory_info_crashes(call: Call) -> Reply | None:
     """cuMemGetInfo writes through both of its pointers, though one is null."""
     if call.null:
-        call.fire()
-        signal.raise_signal(signal.SIGSEGV)
+        call.crash()
     return None
