@@ -13,6 +13,7 @@ from gpuvet import Buffer, Data, Gpu, Kernel, Skip, program
 from gpuvet.oracles.contract import launches as oracle
 from gpuvet.oracles.contract.launches import BLOCKS, THREADS
 from gpuvet.programs.support import entries, images
+from gpuvet.programs.support.kinds import peek
 from gpuvet.programs.support.lanes import NO_TIMING, Lane, delay
 
 _ONE = (1, 1, 1)
@@ -93,7 +94,7 @@ def no_parameters(gpu: Gpu, data: Data) -> Iterator[Any]:
     bare = replace(gpu.kernels.bare, handle=gpu.cu.cuModuleGetFunction(module, b"bare"))
     for entry in oracle.ENTRIES[:3]:
         entries.launch(lane, entry, bare, _ONE, _ONE)
-    yield images.read(gpu, gpu.cu.cuModuleGetGlobal(module, b"launches")[0], 1)
+    yield peek(gpu, gpu.cu.cuModuleGetGlobal(module, b"launches")[0], 1, np.uint32)
 
 
 def _fields(gpu: Gpu, attribute: str, x: Buffer, event: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from gpuvet.oracles.contract import modules as oracle
 from gpuvet.oracles.contract.modules import FIRST, GLOBALS, STAMP, VARIABLES
 from gpuvet.programs.support import fat_binaries as fat
 from gpuvet.programs.support import images
+from gpuvet.programs.support.kinds import peek
 from gpuvet.programs.support.pages import host_array
 from gpuvet.programs.support.work import create_context, enter_primary
 
@@ -115,7 +116,9 @@ def variables(gpu: Gpu, data: Data, through: str, image: str) -> Iterator[Any]:
         gpu.sync()
         yield np.concatenate(
             [
-                host_array(address, size // 4, np.uint32) if name in managed else images.read(gpu, address, size // 4)
+                host_array(address, size // 4, np.uint32)
+                if name in managed
+                else peek(gpu, address, size // 4, np.uint32)
                 for name, (address, size) in places.items()
             ]
         )
@@ -237,7 +240,7 @@ def contexts(gpu: Gpu, data: Data) -> Iterator[Any]:
     gpu.cu.cuMemcpyHtoD(gpu.cu.cuLibraryGetGlobal(library, b"stamp")[0], data.bits("stamp", 1), 4)
     other = create_context(gpu)
     gather(address := gpu.cu.cuMemAlloc(FIRST.nbytes))
-    seen = images.read(gpu, address, FIRST.size)
+    seen = peek(gpu, address, FIRST.size, np.uint32)
     gpu.cu.cuCtxDestroy(other)
     yield seen
     gather(out := gpu.alloc(FIRST.size))

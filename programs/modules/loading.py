@@ -12,6 +12,7 @@ from gpuvet import Data, Gpu, Wrong, program
 from gpuvet.oracles.modules import loading as oracle
 from gpuvet.oracles.modules.loading import BANK, BANK_ROUNDS, LARGE, ODD, RELOADS, STAMP, N
 from gpuvet.programs.support import images
+from gpuvet.programs.support.kinds import peek
 from gpuvet.programs.support.leaks import leak
 from gpuvet.programs.support.pages import host_array
 
@@ -68,7 +69,7 @@ def first_value(gpu: Gpu, data: Data, variable: str) -> Iterator[Any]:
     gpu.cu.cuModuleUnload(earlier)
     address, size = gpu.cu.cuModuleGetGlobal(images.module(gpu, gpu.image.code), variable.encode())
     yield size
-    yield images.read(gpu, address, nbytes, np.uint8)
+    yield peek(gpu, address, nbytes)
 
 
 @program(oracle=oracle.variables, cases={"through": ["module"]})
@@ -85,9 +86,9 @@ def variables(gpu: Gpu, data: Data, through: str) -> Iterator[Any]:
     gpu.cu.cuMemcpyHtoD(large, data.bits("large", LARGE), 4 * LARGE)
     gpu.cu.cuMemcpyHtoD(odd, data.bits("odd", ODD, np.uint8), ODD)
     _kernel(gpu, module, "step_globals").cover(LARGE)(5)
-    yield images.read(gpu, large, LARGE)
-    yield images.read(gpu, odd, ODD, np.uint8)
-    yield images.read(gpu, primes, oracle.PRIMES.size)
+    yield peek(gpu, large, LARGE, np.uint32)
+    yield peek(gpu, odd, ODD)
+    yield peek(gpu, primes, oracle.PRIMES.size, np.uint32)
 
 
 @program(oracle=oracle.constants, cases={"copy": ["cuMemcpyHtoDAsync", "cuMemcpyDtoDAsync"]})
@@ -189,7 +190,7 @@ def library_kernel(gpu: Gpu, data: Data) -> Iterator[Any]:
     for index, handle in enumerate([driver.CUfunction(int(kernel)), gpu.cu.cuKernelGetFunction(kernel), in_module]):
         replace(gpu.kernels.tick, handle=handle).grid(1, 1)(out[index:])
     yield gpu.download(out)
-    yield images.read(gpu, gpu.cu.cuLibraryGetGlobal(library, b"counter")[0], 1)
+    yield peek(gpu, gpu.cu.cuLibraryGetGlobal(library, b"counter")[0], 1, np.uint32)
     yield int(gpu.cu.cuKernelGetLibrary(kernel)) == int(library)
     mixture, names = gpu.cu.cuLibraryGetKernel(library, b"mixture"), driver.CUfunction_attribute
     yield gpu.cu.cuKernelGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, mixture, gpu.device)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Buffer, Gpu, Kernel, Skip, poisoned
+from gpuvet import Buffer, Gpu, Kernel, Skip
 from gpuvet.guest_runner.api import routes
 from gpuvet.guest_runner.api.values import KernelParameter
 from gpuvet.oracles.data import Array
@@ -103,9 +103,3 @@ def run(gpu: Gpu, owner: Any, name: str, out: Buffer) -> Array:
     """What one thread of such a kernel in a module leaves in `out`."""
     kernel(gpu, gpu.cu.cuModuleGetFunction(owner, name.encode()), name).grid(1, 1)(out)
     return gpu.download(out)
-
-
-def read(gpu: Gpu, address: int, n: int, dtype: Any = np.uint32) -> Array:
-    array = poisoned(n, dtype)
-    gpu.cu.cuMemcpyDtoH(array, address, array.nbytes)
-    return array

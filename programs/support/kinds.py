@@ -89,9 +89,7 @@ class Block:
         """Host memory is read as it stands, with no wait."""
         if self.on_host or self.kind == "managed":
             return self.host().copy()
-        values = poisoned(self.nbytes)
-        self.gpu.cu.cuMemcpyDtoH(values, self.ptr, self.nbytes)
-        return values
+        return peek(self.gpu, self.ptr, self.nbytes)
 
     def _obtain(self) -> int:
         cu, nbytes, undo = self.gpu.cu, self.nbytes, self._undo.callback
@@ -196,9 +194,9 @@ def ask(gpu: Gpu, attribute: str, ptr: int) -> int:
     return as_int(gpu.cu.cuPointerGetAttribute(pointer_attribute(attribute), ptr))
 
 
-def peek(gpu: Gpu, ptr: int, nbytes: int) -> Array:
-    values = poisoned(nbytes, np.uint8)
-    gpu.cu.cuMemcpyDtoH(values, ptr, nbytes)
+def peek(gpu: Gpu, ptr: int, count: int, dtype: Any = np.uint8) -> Array:
+    values = poisoned(count, dtype)
+    gpu.cu.cuMemcpyDtoH(values, ptr, count * values.itemsize)
     return values
 
 

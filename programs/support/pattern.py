@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuvet import Buffer, Data, Gpu, poisoned
+from gpuvet import Buffer, Data, Gpu
 from gpuvet.oracles import results
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.pattern import windows
+from gpuvet.programs.support.kinds import peek
 
 _BLOCK = 256
 _MOST_BLOCKS = 1 << 16
@@ -57,8 +58,4 @@ def verdict(gpu: Gpu, nbytes: int, report: Buffer) -> str:
 def sample(gpu: Gpu, data: Data, start: Buffer | int, nbytes: int) -> Array:
     """What oracles.pattern.sampled() predicts, read back from the device."""
     address = start.ptr if isinstance(start, Buffer) else start
-    parts = []
-    for offset, length in windows(data, nbytes):
-        parts.append(poisoned(length))
-        gpu.cu.cuMemcpyDtoH(parts[-1], address + offset, length)
-    return np.concatenate(parts)
+    return np.concatenate([peek(gpu, address + offset, length) for offset, length in windows(data, nbytes)])

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from gpuvet import Gpu, poisoned
+from gpuvet import Gpu
 from gpuvet.oracles.data import Array
 from gpuvet.oracles.lifecycle.contexts import N
+from gpuvet.programs.support.kinds import peek
 
 
 def create_context(gpu: Gpu, flags: int = 0) -> Any:
@@ -27,9 +28,7 @@ def put(gpu: Gpu, values: Array) -> int:
 
 
 def get(gpu: Gpu, address: int, n: int = N) -> Array:
-    values = poisoned(n, np.uint32)
-    gpu.cu.cuMemcpyDtoH(values, address, values.nbytes)
-    return values
+    return peek(gpu, address, n, np.uint32)
 
 
 def stepped(gpu: Gpu, values: Array, key: int) -> int:
