@@ -12,8 +12,9 @@ from gpuvet.oracles.contract import arrays as oracle
 from gpuvet.oracles.contract.arrays import UNBACKED, Shape
 from gpuvet.oracles.copies.plans import round_up
 from gpuvet.programs.support import kinds
-from gpuvet.programs.support.arrays import array_format, described, filled, get, new_array, new_mipmap, put
+from gpuvet.programs.support.arrays import array_format, described, get, new_array, new_mipmap, put
 from gpuvet.programs.support.boxes import Side, copy_2d, copy_3d
+from gpuvet.programs.support.structs import filled
 
 TEXTURES = ["textures"]
 
@@ -38,7 +39,7 @@ def formats(gpu: Gpu, data: Data) -> Iterator[Any]:
     """An array of each format and count of channels knows what it is, and keeps its texels."""
     made = []
     for shape in oracle.FORMATS:
-        flat = filled(driver.CUDA_ARRAY_DESCRIPTOR(), {"Width": shape.width, "Height": shape.height})
+        flat = filled("CUDA_ARRAY_DESCRIPTOR", Width=shape.width, Height=shape.height)
         flat.Format, flat.NumChannels = array_format(shape.format), shape.channels
         gpu.defer(gpu.cu.cuArrayDestroy, array := gpu.cu.cuArrayCreate(flat))
         made.append((array, shape))
@@ -124,7 +125,7 @@ def _levels(kind: str) -> list[Shape]:
 
 def _map(gpu: Gpu, kind: str, handles: list[Any], *lists: list[_Part]) -> None:
     """Maps the same parts of each to the same memory, with a call for each list."""
-    properties = filled(kinds.physical_properties(gpu), {"allocFlags.usage": driver.CU_MEM_CREATE_USAGE_TILE_POOL})
+    properties = filled(kinds.physical_properties(gpu), allocFlags__usage=driver.CU_MEM_CREATE_USAGE_TILE_POOL)
     nbytes = round_up(sum(size for parts in lists for size, _ in parts), kinds.granularity(gpu))
     gpu.defer(gpu.cu.cuMemRelease, pool := gpu.cu.cuMemCreate(nbytes, properties, 0))
     common = {
@@ -139,7 +140,7 @@ def _map(gpu: Gpu, kind: str, handles: list[Any], *lists: list[_Part]) -> None:
         for size, part in parts:
             maps += [common | part | {f"resource.{kind}": handle, "offset": offset} for handle in handles]
             offset += size
-        gpu.cu.cuMemMapArrayAsync([filled(driver.CUarrayMapInfo(), each) for each in maps], len(maps), stream)
+        gpu.cu.cuMemMapArrayAsync([filled("CUarrayMapInfo", **each) for each in maps], len(maps), stream)
     gpu.cu.cuStreamSynchronize(stream)
 
 

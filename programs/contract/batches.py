@@ -10,8 +10,8 @@ from gpuvet import Data, Gpu, program
 from gpuvet.oracles.contract import batches as oracle
 from gpuvet.oracles.contract.batches import ANSWERS, EXTENT, LAST, PAGE, RANGES, SENT, SLOT, VOLUME
 from gpuvet.programs.support import arrays, kinds
-from gpuvet.programs.support.arrays import filled
 from gpuvet.programs.support.kinds import Block
+from gpuvet.programs.support.structs import filled
 
 BATCHES = ["batch_copies", "unified_addressing", "mapped_host"]
 
@@ -37,7 +37,7 @@ def copies(gpu: Gpu, data: Data, runs: int, count: int) -> Iterator[Any]:
     )
     sizes = [4 * length for length in oracle.lengths(data, count)] * runs
     attributes = [
-        filled(driver.CUmemcpyAttributes(), {"srcAccessOrder": _order(order), "flags": run % 2})
+        filled("CUmemcpyAttributes", srcAccessOrder=_order(order), flags=run % 2)
         for run, (order, _, _) in enumerate(planned)
     ]
     in_order = {run: pairs[run][0].ptr for run in range(runs) if planned[run][0] == "STREAM"}
@@ -61,12 +61,12 @@ def _operand(operand: Any, kind: str, at: Any, corner: tuple[int, int, int], ele
     x, y, z = corner
     operand.type = driver.CUmemcpy3DOperandType(2 if kind == "array" else 1)
     if kind == "array":
-        filled(operand.op.array, {"array": at, "offset.x": x, "offset.y": y, "offset.z": z})
+        filled(operand.op.array, array=at, offset__x=x, offset__y=y, offset__z=z)
     elif kind == "packed":
         operand.op.ptr.ptr = at.ptr
     else:
         start = at.ptr + 4 * ((z * VOLUME.height + y) * VOLUME.width + x)
-        filled(operand.op.ptr, {"ptr": start, "rowLength": 4 * VOLUME.width // element, "layerHeight": VOLUME.height})
+        filled(operand.op.ptr, ptr=start, rowLength=4 * VOLUME.width // element, layerHeight=VOLUME.height)
 
 
 @program(oracle=oracle.boxes, needs=[*BATCHES, "textures"], covers=["cuMemcpy3DBatchAsync"])
@@ -86,9 +86,8 @@ def boxes(gpu: Gpu, data: Data) -> Iterator[Any]:
     targets = [volume(kind, blank) for _, kind in oracle.ROUTES]
     for route, target in zip(oracle.ROUTES, targets, strict=True):
         element = 4 if "array" in route else 1
-        extent = dict(zip(("width", "height", "depth"), (4 * EXTENT[0] // element, *EXTENT[1:]), strict=True))
-        operations.append(operation := filled(driver.CUDA_MEMCPY3D_BATCH_OP(), {"srcAccessOrder": _order("STREAM")}))
-        filled(operation.extent, extent)
+        operations.append(operation := filled("CUDA_MEMCPY3D_BATCH_OP", srcAccessOrder=_order("STREAM")))
+        filled(operation.extent, width=4 * EXTENT[0] // element, height=EXTENT[1], depth=EXTENT[2])
         _operand(operation.src, route[0], sources[route[0]], oracle.FROM, element)
         _operand(operation.dst, route[1], target, oracle.TO, element)
     gpu.sync()
@@ -103,7 +102,7 @@ def boxes(gpu: Gpu, data: Data) -> Iterator[Any]:
 
 
 def _location(gpu: Gpu, place: str) -> Any:
-    location = filled(driver.CUmemLocation(), {"type": driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_HOST})
+    location = filled("CUmemLocation", type=driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_HOST)
     return location if place == "host" else kinds.locate(gpu, location)
 
 

@@ -13,7 +13,7 @@ from gpuvet import Buffer, Data, Gpu, Skip, program
 from gpuvet.oracles.contract import graph_nodes as oracle
 from gpuvet.oracles.contract.graph_nodes import TYPES, WORDS
 from gpuvet.oracles.data import Array
-from gpuvet.programs.support import nodes
+from gpuvet.programs.support import images, nodes
 from gpuvet.programs.support.boxes import Side, copy_3d
 from gpuvet.programs.support.lanes import Lane, delay, pinned_copy
 from gpuvet.programs.support.nodes import GRAPHS, add, instantiate, new_graph, step_node
@@ -62,8 +62,7 @@ class Bench:
         self.events = [gpu.event() for _ in range(3)]
         gpu.sync()
         if kind == "library_kernel":
-            self.library = gpu.cu.cuLibraryLoadData(gpu.image.code, None, None, 0, None, None, 0)
-            gpu.defer(gpu.cu.cuLibraryUnload, self.library)
+            self.library = images.library(gpu, gpu.image.code)
 
     @contextmanager
     def setting(self, index: int) -> Iterator[Any]:

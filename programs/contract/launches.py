@@ -12,9 +12,10 @@ from cuda.bindings import driver
 from gpuvet import Buffer, Data, Gpu, Kernel, Skip, program
 from gpuvet.oracles.contract import launches as oracle
 from gpuvet.oracles.contract.launches import BLOCKS, THREADS
-from gpuvet.programs.support import entries, images
+from gpuvet.programs.support import entries, images, nodes
 from gpuvet.programs.support.kinds import peek
 from gpuvet.programs.support.lanes import NO_TIMING, Lane, delay
+from gpuvet.programs.support.structs import filled
 
 _ONE = (1, 1, 1)
 _PARAMETER_INFO = {"function": "cuFuncGetParamInfo", "kernel": "cuKernelGetParamInfo"}
@@ -137,9 +138,7 @@ def _launch(lane: Lane, x: Buffer, attribute: str, fields: dict[str, Any]) -> No
     """Steps `x`, with the attribute between two entries that are to be ignored."""
     listed = [driver.CUlaunchAttribute() for _ in range(3)]
     listed[1].id = _identifier(attribute)
-    for name, value in fields.items():
-        owner, _, field = f"value.{name}".rpartition(".")
-        setattr(attrgetter(owner)(listed[1]), field, value)
+    filled(listed[1].value, **fields)
     call = (lane.gpu.kernels.dependent, (BLOCKS, 1, 1), (THREADS, 1, 1), x, np.uint32(2), np.uint64(0))
     entries.launch(lane, "ex", *call, attributes=listed)
 
@@ -170,8 +169,7 @@ def captured(gpu: Gpu, data: Data, attribute: str) -> Iterator[Any]:
     fields, _ = _fields(gpu, attribute, x, None), gpu.kernels  # loaded before the capture
     gpu.cu.cuStreamBeginCapture(lane.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
     _launch(lane, x, attribute, fields)
-    graph = gpu.cu.cuStreamEndCapture(lane.stream)
-    gpu.defer(gpu.cu.cuGraphDestroy, graph)
+    graph = nodes.owned(gpu, gpu.cu.cuStreamEndCapture(lane.stream))
     value = gpu.cu.cuGraphKernelNodeGetAttribute(gpu.cu.cuGraphGetNodes(graph, 1)[0][0], _identifier(attribute))
     kept = {name: attrgetter(name)(value) for name in fields}
     yield " ".join(f"{name}={kept[name]}" for name in fields if kept[name] != fields[name]) or "none"

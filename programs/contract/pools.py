@@ -12,11 +12,11 @@ from gpuvet import Data, Gpu, Skip, Wrong, program
 from gpuvet.oracles.contract import pools as oracle
 from gpuvet.oracles.contract.pools import N
 from gpuvet.programs.support import kinds
+from gpuvet.programs.support.kinds import FD
 from gpuvet.programs.support.pages import host_array
 from gpuvet.programs.support.pools import allocate, change, named, new_pool, read
 
 POOLS = ["pools"]
-_FD = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 _USES = [("default", "cuMemFreeAsync"), ("own", "cuMemFreeAsync"), ("own", "cuMemFree")]
 
 
@@ -164,20 +164,20 @@ def on_host(gpu: Gpu, data: Data) -> Iterator[Any]:
 )
 def shared(gpu: Gpu, data: Data) -> Iterator[Any]:
     """Neighbours in an exported pool are each reached through their import, which serves no new allocation."""
-    if not gpu.attribute("MEMPOOL_SUPPORTED_HANDLE_TYPES") & int(_FD):
+    if not gpu.attribute("MEMPOOL_SUPPORTED_HANDLE_TYPES") & int(FD):
         raise Skip("the device's pools cannot be shared through a file descriptor")
     properties = kinds.pool_properties(gpu)
-    properties.handleTypes = _FD
+    properties.handleTypes = FD
     pool, originals = new_pool(gpu, properties), []
     for values in data.bits("x", (3, N)):
         gpu.defer(gpu.cu.cuMemFree, ptr := allocate(gpu, 4 * N, pool, 0))
         gpu.cu.cuMemcpyHtoD(ptr, values, 4 * N)
         originals.append(ptr)
     gpu.sync()
-    fd = int(gpu.cu.cuMemPoolExportToShareableHandle(pool, _FD, 0))
+    fd = int(gpu.cu.cuMemPoolExportToShareableHandle(pool, FD, 0))
     if fd < 3 or not Path(f"/proc/self/fd/{fd}").is_symlink():
         raise Wrong(f"cuMemPoolExportToShareableHandle gave {fd}, which is no new file of this process")
-    gpu.defer(gpu.cu.cuMemPoolDestroy, imported := gpu.cu.cuMemPoolImportFromShareableHandle(fd, _FD, 0))
+    gpu.defer(gpu.cu.cuMemPoolDestroy, imported := gpu.cu.cuMemPoolImportFromShareableHandle(fd, FD, 0))
     os.close(fd)
     for index, ptr in enumerate(originals):
         gpu.defer(
@@ -190,6 +190,6 @@ def shared(gpu: Gpu, data: Data) -> Iterator[Any]:
     private = new_pool(gpu)
     for status in (
         gpu.code.cuMemAllocFromPoolAsync(N, imported, 0),
-        gpu.code.cuMemPoolExportToShareableHandle(private, _FD, 0),
+        gpu.code.cuMemPoolExportToShareableHandle(private, FD, 0),
     ):
         yield "accepted" if status == "CUDA_SUCCESS" else "refused"

@@ -14,6 +14,7 @@ from gpuvet.oracles.contract.routes import kept
 from gpuvet.programs.contract import route_rules as rules
 from gpuvet.programs.support import trials
 from gpuvet.programs.support.peer import Peer, Script
+from gpuvet.programs.support.structs import bytes_of
 from gpuvet.programs.support.trials import Trial
 from gpuvet.programs.support.work import enter_primary, put
 from gpuvet.programs.support.world import World
@@ -115,7 +116,7 @@ def _exporter(gpu: Gpu, data: Data) -> Script:
     enter_primary(gpu)
     address = put(gpu, data.bits("x", 1024))
     gpu.sync()
-    yield trials.bytes_of(gpu.cu.cuIpcGetMemHandle(address))
+    yield bytes_of(gpu.cu.cuIpcGetMemHandle(address))
 
 
 @program(

@@ -10,8 +10,9 @@ from gpuvet import Data, Gpu, Wrong, program
 from gpuvet.oracles.contract import textures as oracle
 from gpuvet.oracles.contract.arrays import LAYERED, SURFACE, Shape
 from gpuvet.programs.support import descriptors
-from gpuvet.programs.support.arrays import array_format, changed, filled, new_array, new_mipmap, put, resource
+from gpuvet.programs.support.arrays import array_format, new_array, new_mipmap, put, resource
 from gpuvet.programs.support.kinds import Block
+from gpuvet.programs.support.structs import changed, filled
 
 TEXTURES = ["textures"]
 
@@ -22,12 +23,12 @@ def _settings(members: Mapping[str, Any]) -> Any:
         typed[name] = getattr(driver.CUfilter_mode, f"CU_TR_FILTER_MODE_{members.get(name, 'point').upper()}")
     modes = members.get("addressMode", ["clamp"] * 3)
     typed["addressMode"] = [getattr(driver.CUaddress_mode, f"CU_TR_ADDRESS_MODE_{mode.upper()}") for mode in modes]
-    return filled(driver.CUDA_TEXTURE_DESC(), typed)
+    return filled("CUDA_TEXTURE_DESC", **typed)
 
 
 def _view(shape: Shape, members: Mapping[str, Any]) -> Any:
     typed = {**members, "format": getattr(driver.CUresourceViewFormat, f"CU_RES_VIEW_FORMAT_{members['format']}")}
-    return filled(driver.CUDA_RESOURCE_VIEW_DESC(), dict(zip(Shape._fields, shape.sides, strict=False)) | typed)
+    return filled("CUDA_RESOURCE_VIEW_DESC", **(dict(zip(Shape._fields, shape.sides, strict=False)) | typed))
 
 
 def _texture(gpu: Gpu, source: Any, settings: Any, view: Any = None) -> int:
@@ -117,8 +118,7 @@ def widest(gpu: Gpu, data: Data) -> Iterator[Any]:
     alignment = gpu.attribute("TEXTURE_ALIGNMENT")
     start = -(-Block(gpu, "device", width + alignment).ptr // alignment) * alignment
     gpu.cu.cuMemsetD8(start + width - 1, int(data.ints("texel", 1, 1, 100)[0]), 1)
-    linear = {"devPtr": start, "sizeInBytes": width, "format": texel, "numChannels": 1}
-    source = filled(driver.CUDA_RESOURCE_DESC(), {"resType": driver.CUresourcetype.CU_RESOURCE_TYPE_LINEAR})
-    filled(source.res.linear, linear)
+    source = filled("CUDA_RESOURCE_DESC", resType=driver.CUresourcetype.CU_RESOURCE_TYPE_LINEAR)
+    filled(source.res.linear, devPtr=start, sizeInBytes=width, format=texel, numChannels=1)
     gpu.kernels.fetch_byte.grid(1, 1)(out, _texture(gpu, source, _settings({"flags": oracle.AS_INTEGER})), width - 1)
     yield gpu.download(out)

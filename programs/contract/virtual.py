@@ -13,9 +13,9 @@ from gpuvet.oracles.contract import virtual as oracle
 from gpuvet.oracles.contract.virtual import EXPORTED, N
 from gpuvet.oracles.copies.plans import round_up
 from gpuvet.programs.support import kinds
-from gpuvet.programs.support.arrays import changed
 from gpuvet.programs.support.kinds import Block, ask, peek
 from gpuvet.programs.support.pages import host_array
+from gpuvet.programs.support.structs import changed
 
 _BACKINGS = {"shareable": "shareable_fd", "compressible": "compression", "host": "host_virtual_memory"}
 
@@ -27,7 +27,7 @@ def backing(gpu: Gpu, data: Data, memory: str) -> Iterator[Any]:
     """Memory that is shareable, compressible or on the host keeps its properties, and a kernel can use it."""
     wanted, access = kinds.physical_properties(gpu), [kinds.access(gpu)]
     if memory == "shareable":
-        wanted.requestedHandleTypes = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+        wanted.requestedHandleTypes = kinds.FD
     elif memory == "compressible":
         wanted.allocFlags.compressionType = 1
     else:

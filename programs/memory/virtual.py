@@ -11,10 +11,9 @@ from gpuvet.oracles.memory import virtual as oracle
 from gpuvet.oracles.memory.virtual import PIECES
 from gpuvet.oracles.pattern import WINDOW
 from gpuvet.programs.support import kinds, pattern
-from gpuvet.programs.support.kinds import Block, peek, set_access
+from gpuvet.programs.support.kinds import FD, Block, peek, set_access
 
 VIRTUAL = ["virtual_memory"]
-_FD = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
 
 class Space:
@@ -98,11 +97,11 @@ def alias(gpu: Gpu, data: Data, via: str) -> Iterator[Any]:
     """Two mappings of one allocation see each other's writes, and one outlives the other."""
     space, properties = Space(gpu, data, 2), kinds.physical_properties(gpu)
     if via == "fd":
-        properties.requestedHandleTypes = _FD
+        properties.requestedHandleTypes = FD
     space.map(0, space.create(properties))
     if via == "fd":
-        fd = int(gpu.cu.cuMemExportToShareableHandle(space.handles[0], _FD, 0))
-        space.handles.append(gpu.cu.cuMemImportFromShareableHandle(fd, _FD))
+        fd = int(gpu.cu.cuMemExportToShareableHandle(space.handles[0], FD, 0))
+        space.handles.append(gpu.cu.cuMemImportFromShareableHandle(fd, FD))
         os.close(fd)
     space.map(1, space.handles[-1])
     space.fill(0, "first")

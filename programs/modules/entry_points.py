@@ -14,6 +14,7 @@ from gpuvet.programs.support.boxes import Side, copy_2d
 from gpuvet.programs.support.faulting import provoke
 from gpuvet.programs.support.lanes import pinned_copy
 from gpuvet.programs.support.layers import leaks
+from gpuvet.programs.support.nodes import instantiate, owned
 from gpuvet.programs.support.polling import poller
 
 _ROUTES = {"by": [*FINDERS, "cuGetProcAddress"], "default": DEFAULTS}
@@ -102,13 +103,10 @@ def captured(gpu: Gpu, data: Data, by: str) -> Iterator[Any]:
     gpu.sync()
     gpu.cu.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
     _work(gpu, route.cu, result, source, memory, queued=True)
-    graph = gpu.cu.cuStreamEndCapture(stream)
-    gpu.defer(gpu.cu.cuGraphDestroy, graph)
+    graph = owned(gpu, gpu.cu.cuStreamEndCapture(stream))
     gpu.sync()
     yield np.array_equal(result, poisoned(N, np.uint32))
-    executable = gpu.cu.cuGraphInstantiate(graph, 0)
-    gpu.defer(gpu.cu.cuGraphExecDestroy, executable)
-    route.cu.cuGraphLaunch(executable, 0)
+    route.cu.cuGraphLaunch(instantiate(gpu, graph), 0)
     gpu.cu.cuStreamSynchronize(stream)
     yield result
 

@@ -6,15 +6,15 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from gpuvet.programs.support import descriptors, kinds, nodes
+from gpuvet.programs.support import descriptors, images, kinds, nodes
 from gpuvet.programs.support.boxes import Side, copy_2d, copy_3d
 from gpuvet.programs.support.lanes import libc_function
+from gpuvet.programs.support.structs import filled
 
 SIZE = 4096  # bytes in each piece of memory
 _HEADER = b".version 7.0\n.target sm_52\n.address_size 64\n"
 PTX = _HEADER + b".visible .entry idle() { ret; }\n\0"
 MANAGED_PTX = _HEADER + b".visible .global .attribute(.managed) .align 4 .b8 counter[20];\n\0"
-FD = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 _SPARSE, _DEFERRED, _SURFACE = 0x40, 0x80, 0x02
 _FLOAT_VIEW = driver.CUresourceViewFormat.CU_RES_VIEW_FORMAT_FLOAT_1X32
 _NODES = ("BatchMemOp", "ChildGraph", "EventRecord", "EventWait", "Host", "MemAlloc", "MemFree", "Memcpy", "Memset")
@@ -32,15 +32,6 @@ class Rows:
 
     def _get(self, *names: str) -> Any:
         return next((self._values[(found.lastindex or 0) - 1] for found in map(self._fits, names) if found), None)
-
-
-def filled(struct: Any, **members: Any) -> Any:
-    """Of a struct or of the name of its type. Two underscores lead into a member."""
-    struct = getattr(driver, struct)() if isinstance(struct, str) else struct
-    for path, value in members.items():
-        *parents, name = path.split("__")
-        setattr(functools.reduce(getattr, parents, struct), name, value)
-    return struct
 
 
 def _array(flags: int, side: int = 256) -> Any:
@@ -155,7 +146,7 @@ ARGUMENTS = Rows(
         "CUmemAllocationProp": lambda w: kinds.physical_properties(w.gpu),
         "cuMemCreate.size cuMemAddress*.size cuMemGetHandleForAddressRange.size": "cuMemGetAllocationGranularity",
         "cuMemExportToShareableHandle.handle": lambda w: w.made(
-            "cuMemCreate", prop=filled(kinds.physical_properties(w.gpu), requestedHandleTypes=FD)
+            "cuMemCreate", prop=filled(kinds.physical_properties(w.gpu), requestedHandleTypes=kinds.FD)
         ),
         "osHandle": "cuMemExportToShareableHandle",
         "cuMemPoolImportFromShareableHandle.handle": "cuMemPoolExportToShareableHandle",
@@ -198,11 +189,11 @@ ARGUMENTS = Rows(
         "CUlibrary": "cuLibraryLoadData",
         "CUkernel": "cuLibraryGetKernel",
         "image code": lambda w: w.gpu.image.code,
-        "fname fileName": lambda w: w.file(w.gpu.image.code),
+        "fname fileName": lambda w: images.file(w.gpu, w.gpu.image.code),
         "cuLinkAdd*.type": 1,  # PTX
         "cuLinkAddData.data": PTX,
         "cuLinkAddData.size": len(PTX),
-        "cuLinkAddFile.path": lambda w: w.file(PTX[:-1]),
+        "cuLinkAddFile.path": lambda w: images.file(w.gpu, PTX[:-1]),
         "cuLibraryGetManaged.library": lambda w: w.managed_library,
         "*GetGlobal.name *GetManaged.name": b"counter",
         "name": b"step",

@@ -1,33 +1,14 @@
-"""CUDA arrays of any shape and format, and structs of the bindings from plain mappings."""
+"""CUDA arrays of any shape and format."""
 
-import ctypes
-from collections.abc import Mapping
-from functools import reduce
 from typing import Any
 
 from cuda.bindings import driver
 
 from gpuvet import Gpu, poisoned
-from gpuvet.guest_runner.api import table
 from gpuvet.oracles.contract.arrays import Shape
 from gpuvet.oracles.data import Array
 from gpuvet.programs.support.boxes import Side, copy_3d
-
-
-def filled(struct: Any, members: Mapping[str, Any]) -> Any:
-    """Sets members, whose names may hold dots."""
-    for path, value in members.items():
-        *outer, name = path.split(".")
-        setattr(reduce(getattr, outer, struct), name, value)
-    return struct
-
-
-def changed(given: Any, got: Any) -> str:
-    """The members in which two structs differ."""
-    kind = table.type_of(given)
-    ours, theirs = (ctypes.string_at(struct.getPtr(), kind.size) for struct in (given, got))
-    names = [name for name, start, end, *_ in kind.members if ours[start:end] != theirs[start:end]]
-    return "+".join(names) or "none"
+from gpuvet.programs.support.structs import filled
 
 
 def array_format(name: str) -> Any:
@@ -75,5 +56,5 @@ def resource(handle: Any) -> Any:
     """Of an array or a mipmapped array."""
     made, kinds = driver.CUDA_RESOURCE_DESC(), driver.CUresourcetype
     if isinstance(handle, driver.CUarray):
-        return filled(made, {"resType": kinds.CU_RESOURCE_TYPE_ARRAY, "res.array.hArray": handle})
-    return filled(made, {"resType": kinds.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY, "res.mipmap.hMipmappedArray": handle})
+        return filled(made, resType=kinds.CU_RESOURCE_TYPE_ARRAY, res__array__hArray=handle)
+    return filled(made, resType=kinds.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY, res__mipmap__hMipmappedArray=handle)

@@ -19,6 +19,7 @@ from gpuvet.programs.support.relations import as_int
 
 PORTABLE, MAPPED, WRITE_COMBINED = 1, 2, 4  # flags of cuMemHostAlloc; cuMemHostRegister shares the first two
 HOST_KINDS = ("pageable", "pinned", "combined", "registered")
+FD = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 ROW = 4096  # bytes in a row of pitched memory
 _NEEDS = {
     "registered": "host_register",

@@ -11,6 +11,7 @@ from gpuvet.guest_runner.api.door import Door
 from gpuvet.guest_runner.kernels import Kernel
 from gpuvet.oracles.graphs.pipeline import COPIED, FILLED, WORDS, Recipe
 from gpuvet.programs.support.boxes import Side, copy_3d
+from gpuvet.programs.support.kinds import locate
 from gpuvet.programs.support.lanes import BLOCK, PINNED, Lane, by_pointer, delay, libc_function, pinned_copy
 from gpuvet.programs.support.relations import as_int
 
@@ -105,8 +106,7 @@ def host_node(address: int) -> Any:
 def allocation_node(gpu: Gpu, params: Any, nbytes: int) -> Any:
     params.bytesize = nbytes
     params.poolProps.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-    params.poolProps.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-    params.poolProps.location.id = int(gpu.device)
+    locate(gpu, params.poolProps.location)
     return params
 
 

@@ -8,7 +8,8 @@ from cuda.bindings import driver
 
 from gpuvet import Wrong
 from gpuvet.programs.support import kinds
-from gpuvet.programs.support.arguments import SIZE, Rows, filled
+from gpuvet.programs.support.arguments import SIZE, Rows
+from gpuvet.programs.support.structs import filled
 
 Found = dict[str, Any]
 

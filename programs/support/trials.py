@@ -160,10 +160,6 @@ def refused(statuses: list[str], world: World, function: str, door: Door, **opti
         yield f"{text} returned {status}, not {' or '.join(statuses)}"
 
 
-def bytes_of(value: Any) -> bytes:
-    return ctypes.string_at(value.getPtr(), table.type_of(value).size)
-
-
 def _parts(name: str, output: table.Parameter, value: Any) -> Iterator[tuple[str, bytes]]:
     """The bytes that the call should have written."""
     kind = output.type

@@ -1,7 +1,6 @@
 """Live objects, made on demand, with which a driver function can be called from its row in the API table alone."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -15,8 +14,9 @@ from gpuvet.guest_runner.api.door import Door
 from gpuvet.guest_runner.api.routes import UNWRITTEN
 from gpuvet.oracles.data import Array
 from gpuvet.programs.support import kinds, nodes
-from gpuvet.programs.support.arguments import ARGUMENTS, FD, MANAGED_PTX, NEEDS, RELEASES, SIZE, filled
+from gpuvet.programs.support.arguments import ARGUMENTS, MANAGED_PTX, NEEDS, RELEASES, SIZE
 from gpuvet.programs.support.lanes import delay
+from gpuvet.programs.support.structs import filled
 
 Outputs = dict[str, Any]
 _UNTOUCHED = 0x3C
@@ -105,13 +105,6 @@ class World:
         places = {"the array" if into_array else "device memory": host["read"], "host memory": host["target"]}
         return {place: values.tobytes() for place, values in places.items() if (values != _UNTOUCHED).any()}
 
-    def file(self, content: bytes) -> bytes:
-        descriptor, path = tempfile.mkstemp(prefix="gpuvet-")
-        self.gpu.defer(os.unlink, path)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-        return os.fsencode(path)
-
     def kernel_node(self, key: int) -> Any:
         step = self.gpu.kernels.step
         return nodes.kernel_node(self.gpu, step, (1, 1, 1), (32, 1, 1), self.target, self.source, key, 32)
@@ -149,7 +142,7 @@ class World:
 
     @cached_property
     def shared_pool(self) -> Any:
-        pool = self.made("cuMemPoolCreate", poolProps=filled(kinds.pool_properties(self.gpu), handleTypes=FD))
+        pool = self.made("cuMemPoolCreate", poolProps=filled(kinds.pool_properties(self.gpu), handleTypes=kinds.FD))
         self.call("cuMemPoolExportToShareableHandle", pool=pool)  # until then its pointers cannot be exported
         return pool
 
