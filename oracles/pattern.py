@@ -22,6 +22,6 @@ def windows(data: Data, nbytes: int) -> list[tuple[int, int]]:
     return [(min(start, nbytes - length), length) for start in sorted(starts)]
 
 
-def sampled(data: Data, key: int, nbytes: int, offset: int = 0) -> Array:
-    """The windows of `nbytes` bytes that hold the pattern from `offset` on."""
-    return np.concatenate([pattern(key, offset + start, length) for start, length in windows(data, nbytes)])
+def sampled(data: Data, key: int, nbytes: int) -> Array:
+    """The windows of `nbytes` bytes that hold the pattern."""
+    return np.concatenate([pattern(key, start, length) for start, length in windows(data, nbytes)])

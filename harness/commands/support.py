@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpuvet.guest_runner.api import table
 from gpuvet.reports import support, text
+from gpuvet.reports.groups import grouped
 from gpuvet.reports.summary import Summary
 from gpuvet.reports.support import STATES, Runtime, Support
 from gpuvet.trace import answers, folder, reference
@@ -67,13 +68,9 @@ def _functions(own: Support) -> Iterator[str]:
         yield family
         for state in STATES:
             chosen = [each for each in functions if each.state == state]
-            reasons: dict[str, list[str]] = {}
-            for each in chosen:
-                reasons.setdefault(each.why if state == "fails" or support.LOOKUP in each.why else "", []).append(
-                    each.name
-                )
-            for why, names in reasons.items():
-                yield from _wrapped(state, names)
+            reasons = grouped(chosen, lambda f: f.why if f.state == "fails" or support.LOOKUP in f.why else "")
+            for why, alike in reasons.items():
+                yield from _wrapped(state, [each.name for each in alike])
                 yield from [f"{'':14}{textwrap.shorten(why, 2 * _WIDTH)}"] if why else []
 
 

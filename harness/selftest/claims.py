@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpuvet.guest_runner.faults import Fault, generic
+from gpuvet.reports.groups import grouped
 from gpuvet.selftest.functions import ACCEPTED, UNKNOWABLE
 from gpuvet.suite.cases import Case, PythonCase
 
@@ -26,10 +27,7 @@ def claims(function: str, cases: list[Case]) -> Iterator[Claim]:
     """Each check must notice that the function does nothing. Between them, they must notice each wrong output, or,
     if it has none, one ignored argument."""
     faults = {name.partition(":")[2]: fault for name, fault in generic.of(function).items()}
-    checks: dict[str, list[Case]] = {}
-    for case in cases:
-        checks.setdefault(case.id.partition("[")[0], []).append(case)
-    for own in checks.values():
+    for own in grouped(cases, lambda case: case.id.partition("[")[0]).values():
         yield Claim(function, [faults["refused" if function in ACCEPTED else "nothing"]], own)
     if function in ACCEPTED:
         return

@@ -90,12 +90,12 @@ def round_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
-def lay_out(boxes: Sequence[Box], align: int = 512) -> list[Box]:
+def lay_out(boxes: Sequence[Box]) -> list[Box]:
     """Gives each box a place of its own. Its `start` counts from an aligned address."""
     placed: list[Box] = []
     end = 0
     for box in boxes:
-        placed.append(box._replace(start=round_up(end + 2 * MARGIN, align) + box.start))
+        placed.append(box._replace(start=round_up(end + 2 * MARGIN, 512) + box.start))
         end = placed[-1].end
     return placed
 

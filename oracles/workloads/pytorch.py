@@ -13,9 +13,9 @@ RATE, STEPS, REPLAYS = 0.1, 3, 4
 SEGMENTS = (3, 25, 50)  # MiB
 
 
-def whole(data: Data, label: str, shape: Shape, limit: int = 2) -> Array:
+def whole(data: Data, label: str, shape: Shape) -> Array:
     """So small that sums of their products are exact in every type, and in any order."""
-    return data.floats(label, shape, limit)
+    return data.floats(label, shape, 2)
 
 
 def real(data: Data, label: str, shape: Shape) -> Array:
