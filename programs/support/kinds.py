@@ -197,7 +197,7 @@ def ask(gpu: Gpu, attribute: str, ptr: int) -> int:
 
 def peek(gpu: Gpu, ptr: int, count: int, dtype: Any = np.uint8) -> Array:
     values = poisoned(count, dtype)
-    gpu.cu.cuMemcpyDtoH(values, ptr, count * values.itemsize)
+    gpu.cu.cuMemcpyDtoH(values, ptr, values.nbytes)
     return values
 
 
