@@ -25,8 +25,6 @@ _TRIES = 3  # before a failure counts as gone
 class Finding:
     case: str
     lines: list[str] = field(default_factory=list)  # what was learnt, in sentences
-    failed_again: bool = False
-    narrowed: bool = False  # to a call or a wait
     source: Source | None = None
     said: str = ""  # by the C file, on the target
     why_not: str = ""  # there is no C file
@@ -60,7 +58,6 @@ class Examination:
 
     def _examine(self, case: PythonCase) -> None:
         plain = self._again()
-        self._finding.failed_again = True
         if plain.recording.narrower:
             case = self._case = dataclasses.replace(case, params=case.params | plain.recording.narrower)
             plain = self._again()
@@ -77,7 +74,7 @@ class Examination:
         elif waited.failed and _alike(waited.result, plain.result):
             self._name_failing_call(waited)
         elif waited.failed or waited.result.outcome not in ("pass", "skip"):
-            self._finding.lines.append(f"with a wait after each call it ends otherwise: {text.headline(waited.result)}")
+            self._note(f"with a wait after each call it ends otherwise: {text.headline(waited.result)}")
             return self._write(case, ending.of(plain.recording, plain.result), 0, plain.result.outcome)
         else:
             return self._ordering(case, plain, waited, stop)
@@ -102,10 +99,8 @@ class Examination:
         if call := result.failed_call or rerun.recording.checked.get("text"):
             return self._note(f"the first call that goes wrong: {call}")
         if rerun.recording.gate:
-            return self._finding.lines.append(f"no wait could be added from some call on: {rerun.recording.gate}")
-        self._finding.lines.append(
-            "it also fails with a wait after each call, and each copy and fill that was checked is right"
-        )
+            return self._note(f"no wait could be added from some call on: {rerun.recording.gate}")
+        self._note("it also fails with a wait after each call, and each copy and fill that was checked is right")
         if unchecked := ending.unchecked_writers(steps):
             self._note(f"the last call that can have written the wrong bytes: {unchecked[-1].text}")
         return None
@@ -122,7 +117,7 @@ class Examination:
                 passes, stride = waits, stride * 2
         if not passes:
             raise Unwritable("it fails only some of the time")
-        self._finding.lines.append("ordering is at fault: with a wait after each call, the failure vanishes")
+        self._note("ordering is at fault: with a wait after each call, the failure vanishes")
         if passes - fails == 1:
             self._note(f"the wait that matters is the one after {work[fails]}")
             if own := ending.waits_after(list(waited.recording.steps.values()), passes):
@@ -138,7 +133,6 @@ class Examination:
 
     def _note(self, *lines: str) -> None:
         self._finding.lines += lines
-        self._finding.narrowed = True
 
     def _has_time(self) -> bool:
         return time.monotonic() < self._deadline
