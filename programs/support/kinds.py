@@ -19,6 +19,7 @@ from gpuvet.programs.support.relations import as_int
 
 PORTABLE, MAPPED, WRITE_COMBINED = 1, 2, 4  # flags of cuMemHostAlloc; cuMemHostRegister shares the first two
 HOST_KINDS = ("pageable", "pinned", "combined", "registered")
+FD = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 ROW = 4096  # bytes in a row of pitched memory
 _NEEDS = {
     "registered": "host_register",
@@ -89,9 +90,7 @@ class Block:
         """Host memory is read as it stands, with no wait."""
         if self.on_host or self.kind == "managed":
             return self.host().copy()
-        values = poisoned(self.nbytes)
-        self.gpu.cu.cuMemcpyDtoH(values, self.ptr, self.nbytes)
-        return values
+        return peek(self.gpu, self.ptr, self.nbytes)
 
     def _obtain(self) -> int:
         cu, nbytes, undo = self.gpu.cu, self.nbytes, self._undo.callback
@@ -196,9 +195,9 @@ def ask(gpu: Gpu, attribute: str, ptr: int) -> int:
     return as_int(gpu.cu.cuPointerGetAttribute(pointer_attribute(attribute), ptr))
 
 
-def peek(gpu: Gpu, ptr: int, nbytes: int) -> Array:
-    values = poisoned(nbytes, np.uint8)
-    gpu.cu.cuMemcpyDtoH(values, ptr, nbytes)
+def peek(gpu: Gpu, ptr: int, count: int, dtype: Any = np.uint8) -> Array:
+    values = poisoned(count, dtype)
+    gpu.cu.cuMemcpyDtoH(values, ptr, values.nbytes)
     return values
 
 
