@@ -2,6 +2,7 @@
 
 import fcntl
 import gc
+import importlib
 import json
 import os
 import select
@@ -25,6 +26,7 @@ def main(fd: int) -> None:
     signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     children: dict[int, int] = {}  # pid: the supervisor's number for it
+    to_import: list[str] = []
 
     def tell(**news: int) -> None:
         supervisor.send(json.dumps(news).encode())
@@ -34,7 +36,11 @@ def main(fd: int) -> None:
     try:
         tell()
         while True:
-            ready = select.select([supervisor, wakeup], [], [])[0]
+            ready = select.select([supervisor, wakeup], [], [], 0 if to_import else None)[0]
+            if not ready:
+                with suppress(Exception):  # the worker that needs it will fail in the same way, and say so
+                    importlib.import_module(to_import.pop(0))
+                gc.freeze()
             if wakeup in ready:
                 wakeup.recv(4096)
                 while children and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
@@ -47,6 +53,9 @@ def main(fd: int) -> None:
                 if not packet:
                     break
                 request = json.loads(packet)
+                if "import" in request:
+                    to_import += request["import"]
+                    continue
                 if "kill" in request:
                     for pid in (pid for pid, number in children.items() if number == request["kill"]):
                         for member in (pid, *descendants(pid)):

@@ -223,6 +223,10 @@ class Supervisor:
         if argv:
             started.close_input()
 
+    def do_import(self, modules: list[str]) -> None:
+        if not self._worker_argv:  # else workers inherit nothing
+            self._server.send(json.dumps({"import": modules}).encode())
+
     def do_write(self, child: int, payload: bytes) -> None:
         if found := self._children.get(child):
             threading.Thread(target=found.write, args=(payload,), daemon=True).start()

@@ -34,7 +34,7 @@ def examine(runner: Runner, case: Case, result: Result) -> None:
 def _could_be(runner: Runner, case: PythonCase, result: Result) -> bool:
     """Only wrong data, after a kernel from our cubin has run, on a target that is fit to run it again."""
     launched = any(name.startswith(("cuLaunch", "cuGraphLaunch")) for name in result.functions)
-    ours = runner.facts.code == "cubin" and case.program.kernels and not runner.settings.inject
+    ours = runner.session.facts.code == "cubin" and case.program.kernels and not runner.settings.inject
     fit = not (runner.session.needs_health_check or case.spec.faults or case.id.startswith(LADDER))
     return bool(
         result.outcome == "wrong"

@@ -66,6 +66,7 @@ class Runner:
 
     @property
     def facts(self) -> Facts:
+        """A copy that is fit to print. It is too dear to make for each case."""
         return printable(self.session.facts)
 
     def probe(self) -> Result:
@@ -84,16 +85,17 @@ class Runner:
         return result
 
     def prepare(self, cases: Iterable[Case]) -> None:
-        """Starts compiling, ahead of need."""
+        """Starts compiling, and importing on the target, ahead of need."""
         self.probe()
-        if not self._given_up:
-            for case in cases:
-                if self.obstacle(case):
-                    continue
-                if isinstance(case, NativeCase):
-                    self._builds.start(case, self.facts)
-                else:
-                    requests.kernels(self.session, self.settings, case)
+        runnable = [case for case in cases if not self.obstacle(case)]
+        for case in runnable:
+            if isinstance(case, NativeCase):
+                self._builds.start(case, self.facts)
+            else:
+                requests.kernels(self.session, self.settings, case)
+        modules = list(dict.fromkeys(case.program.module for case in runnable if case.program.module))
+        if modules[1:] and self.session.machine:
+            self.session.machine.import_ahead(modules[1:])  # the first worker is about to import the first
 
     def run(
         self, case: Case, seed: int, following: Case | None = None, round: int = 1, later: Iterable[Case] | None = None

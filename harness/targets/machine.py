@@ -126,6 +126,11 @@ class Machine:
         with suppress(Lost):  # what the target said before it was lost must be heard first
             self.link.send("write_after", line, child=process.number, after=after)
 
+    def import_ahead(self, modules: list[str]) -> None:
+        """Has the fork server import them when it is idle, so that each new worker need not."""
+        with suppress(Lost):  # which the next case will find
+            self.link.send("import", modules=modules)
+
     def reply(self, process: Process, answer: object) -> None:
         """To what it has asked."""
         self.link.send("write", json.dumps(answer).encode() + b"\n", child=process.number)

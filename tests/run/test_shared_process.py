@@ -94,6 +94,19 @@ def test_built_in_programs_share_a_process_and_a_users_keep_theirs(project):
     assert processes(project.run("p2/seq5[n=1]", "mine")) == 3
 
 
+def test_a_new_process_finds_the_runs_programs_imported_and_no_others(project):
+    project.program(
+        "mine/imported.py",
+        """
+        import sys
+        @program(oracle=lambda data: [Expected("shapes", True), Expected("gemm", False)], level="smoke")
+        def run(gpu, data):
+            yield from (f"gpuvet.programs.p2.{name}" in sys.modules for name in ("shapes", "gemm"))
+        """,
+    )
+    assert project.run(*PROGRAMS, "mine").outcomes["mine/imported"] == "pass"
+
+
 @pytest.mark.slow
 def test_a_failure_that_needs_its_history_stays_failed_and_is_reproduced_with_it(project, flawed):
     flawed("soft", "crash 40")
