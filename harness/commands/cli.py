@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuvet import progress
+from gpuvet.commands.ticker import Ticker
 from gpuvet.errors import UserError
 
 if TYPE_CHECKING:
@@ -20,21 +21,45 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Paths = Annotated[list[str] | None, typer.Argument(help="Files, folders, program ids or case ids. Default: all.")]
-Targets = Annotated[
-    list[str] | None, typer.Option("--target", help="local, software, ssh://[user@]host[:port], a name, or 'vm*'.")
+_ticker = Ticker()
+_TARGET = "local, software, ssh://[user@]host[:port]"
+
+Paths = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="PATH or ID", help="Files, folders, areas, programs or cases. Default: all."),
 ]
-ConfigFile = Annotated[Path | None, typer.Option("--config", help="Default: gpuvet.toml in the working folder.")]
-Level = Annotated[str, typer.Option(help="smoke, standard or full.")]
-Seed = Annotated[int | None, typer.Option(min=0, max=1 << 62, help="Default: fresh, and printed.")]
-HtmlFile = Annotated[Path | None, typer.Option("--html", help="Write one self-contained page.")]
-Scale = Annotated[float, typer.Option("--timeout-scale", min=0.001, max=10_000, help="Multiply every time limit.")]
+Target = Annotated[
+    list[str] | None, typer.Option("--target", metavar="NAME", help=f"{_TARGET}, or a target in gpuvet.toml.")
+]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--target", metavar="NAME", help=f"{_TARGET}, a target in gpuvet.toml, or 'vm*'; may repeat. Default: local."
+    ),
+]
+Runs = Annotated[list[Path], typer.Argument(metavar="RUN", help="Run folders: one run, its shards, or several runs.")]
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="Default: gpuvet.toml in the working folder.")
+]
+Level = Annotated[str, typer.Option(metavar="LEVEL", help="smoke, standard or full.")]
+Seed = Annotated[int | None, typer.Option(metavar="N", min=0, max=1 << 62, help="Default: fresh, and printed.")]
+HtmlFile = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write one self-contained page.")]
+Scale = Annotated[
+    float, typer.Option("--timeout-scale", metavar="X", min=0.001, max=10_000, help="Multiply every time limit.")
+]
 
 
 def say(line: str) -> None:
     from gpuvet.result import printable
 
-    print(printable(line), flush=True)
+    with _ticker.printing():
+        print(printable(line), flush=True)
+
+
+@app.callback()
+def _show_progress(context: typer.Context) -> None:
+    if context.invoked_subcommand != "fuzz":  # it has lines of its own, and forks, which no thread may precede
+        context.with_resource(_ticker.running(str(context.invoked_subcommand)))
 
 
 def _select(catalog: "Catalog", paths: list[str] | None, level: str) -> "list[Case]":
@@ -91,8 +116,10 @@ def emit(
 
 @app.command()
 def check(
-    log: Path,
-    expected: Annotated[list[Path], typer.Option(help="An expectation file, or a folder of them; may repeat.")],
+    log: Annotated[Path, typer.Argument(metavar="LOG")],
+    expected: Annotated[
+        list[Path], typer.Option(metavar="PATH", help="An expectation file, or a folder of them; may repeat.")
+    ],
 ) -> None:
     """Judge a saved log, such as a serial console's."""
     from gpuvet.commands.check import run
@@ -102,11 +129,15 @@ def check(
 
 @app.command()
 def report(
-    runs: Annotated[list[Path], typer.Argument(help="Run folders: one run, its shards, or several runs.")],
-    junit_file: Annotated[Path | None, typer.Option("--junit", help="Write JUnit XML.")] = None,
+    runs: Runs,
+    junit_file: Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Write JUnit XML.")] = None,
     html_file: HtmlFile = None,
-    baseline_file: Annotated[Path | None, typer.Option("--write-baseline", help="Write the failures as known.")] = None,
-    json_file: Annotated[Path | None, typer.Option("--json", help="Write the report for a script.")] = None,
+    baseline_file: Annotated[
+        Path | None, typer.Option("--write-baseline", metavar="FILE", help="Write the failures as known.")
+    ] = None,
+    json_file: Annotated[
+        Path | None, typer.Option("--json", metavar="FILE", help="Write the report for a script.")
+    ] = None,
     failures: Annotated[bool, typer.Option("--failures", help="Show every failure with its evidence.")] = False,
 ) -> None:
     """Report on runs, finished or not. Exits as the run would have."""
@@ -134,11 +165,11 @@ def report(
     raise typer.Exit(summary.status())
 
 
-@app.command()
+@app.command(short_help="Say which functions work, and what to implement next.")
 def support(
-    runs: Annotated[list[Path], typer.Argument(help="Run folders: one run, its shards, or several.")],
+    runs: Runs,
     traced: Annotated[
-        Path | None, typer.Option("--for", metavar="TRACE", help="Only what that application needs.")
+        Path | None, typer.Option("--for", metavar="TRACE", help="Only what is used in that folder of `gpuvet trace`.")
     ] = None,
 ) -> None:
     """Say which of the driver's functions work, and what to implement next."""
@@ -152,8 +183,8 @@ def support(
 
 @app.command()
 def compare(
-    run_a: Annotated[Path, typer.Argument(help="The run to measure against, such as bare metal's.")],
-    run_b: Path,
+    run_a: Annotated[Path, typer.Argument(metavar="RUN_A", help="The run to measure against, such as bare metal's.")],
+    run_b: Annotated[Path, typer.Argument(metavar="RUN_B")],
     targets: Annotated[
         list[str] | None, typer.Option("--target", metavar="NAME_A=NAME_B", help="A pair to compare; may repeat.")
     ] = None,
@@ -193,13 +224,17 @@ def list_programs(
     say("\n".join(lines))
 
 
-@app.command()
+@app.command(short_help="Show that the suite catches planted faults.")
 def selftest(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[FAULT or FUNCTION]...", help="Default: all.")] = None,
-    targets: Targets = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="FAULT or FUNCTION", help="Each may hold *. Default: all.")
+    ] = None,
+    targets: Target = None,
     only_list: Annotated[bool, typer.Option("--list", help="One fault a line, its name first.")] = False,
     seed: Seed = None,
-    jobs: Annotated[int, typer.Option(min=1, max=64, help="How many processes may use the device at once.")] = 1,
+    jobs: Annotated[
+        int, typer.Option(metavar="N", min=1, max=64, help="How many processes may use the device at once.")
+    ] = 1,
     config_file: ConfigFile = None,
 ) -> None:
     """Show that the suite catches injected faults, and raises no alarm without one."""
@@ -222,22 +257,29 @@ def selftest(
     raise typer.Exit(0 if proven else 1)
 
 
-@app.command()
+@app.command(short_help="Run random calls or kernels, and shrink a failure.")
 def fuzz(
-    targets: Targets = None,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to look for a failure.")] = 60,
+    targets: Target = None,
+    seconds: Annotated[float, typer.Option(metavar="N", min=0, help="How long to look for a failure.")] = 60,
     seed: Seed = None,
     inject: Annotated[str | None, typer.Option(metavar="FAULT", help="Put a known fault in the driver.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: a new one in gpuvet-runs.")] = None,
     replay: Annotated[Path | None, typer.Option(metavar="FILE", help="Run a saved case, and write it as C.")] = None,
     kernels: Annotated[bool, typer.Option("--kernels", help="Test the compiler with generated PTX.")] = False,
-    length: Annotated[str | None, typer.Option(help="With --kernels: only short, medium or long ones.")] = None,
-    jobs: Annotated[int | None, typer.Option(min=1, max=64, help="With --kernels: compile so many at once.")] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Known defects of NVIDIA's compiler are red too.")] = False,
-    failures: Annotated[
-        int | None, typer.Option(min=1, help="Stop at this many failures. Default: 1, or 20 kinds with --kernels.")
+    length: Annotated[
+        str | None, typer.Option(metavar="LENGTH", help="With --kernels: only short, medium or long ones.")
     ] = None,
-    shrink_seconds: Annotated[float, typer.Option(min=0, help="How long to shrink each failure.")] = 120,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=64, help="With --kernels: compile so many at once.")
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="For kernels: known defects of NVIDIA's compiler are red too.")
+    ] = False,
+    failures: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Stop at this many failures. Default: 1, or 20 kinds with --kernels."),
+    ] = None,
+    shrink_seconds: Annotated[float, typer.Option(metavar="N", min=0, help="How long to shrink each failure.")] = 120,
     keep_open: Annotated[bool, typer.Option("--keep-open", help="Keep an idle process on the driver.")] = False,
     config_file: ConfigFile = None,
     scale: Scale = 1,
@@ -255,11 +297,15 @@ def fuzz(
     raise typer.Exit(run(target, settings, seed, out, replay, limits, say, Kernels(length, jobs) if kernels else None))
 
 
-@app.command()
+@app.command(short_help="Narrow each cause to a call, and write it as C.")
 def diagnose(
     run_folder: Annotated[Path, typer.Argument(metavar="RUN")],
-    causes: Annotated[list[int] | None, typer.Option("--cause", min=1, help="Only this one; may repeat.")] = None,
-    seconds: Annotated[float, typer.Option(min=0, help="For each cause, after which nothing new is begun.")] = 60,
+    causes: Annotated[
+        list[int] | None, typer.Option("--cause", metavar="N", min=1, help="Only this one; may repeat.")
+    ] = None,
+    seconds: Annotated[
+        float, typer.Option(metavar="N", min=0, help="For each cause, after which nothing new is begun.")
+    ] = 60,
     config_file: ConfigFile = None,
 ) -> None:
     """Go back to the target: narrow each cause to a call, and write RUN/cause-N.c if that fails by itself."""
@@ -268,17 +314,23 @@ def diagnose(
     raise typer.Exit(run(run_folder, causes or [], seconds, config_file, say))
 
 
-@app.command(context_settings={"allow_interspersed_args": False})
+@app.command(
+    short_help="Find the call at which an application goes wrong.", context_settings={"allow_interspersed_args": False}
+)
 def trace(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="As it is run on the target.")],
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="As it is run on the target.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the trace goes.")],
-    targets: Targets = None,
+    targets: Target = None,
     against: Annotated[Path | None, typer.Option(metavar="DIR", help="A trace to hold this one to.")] = None,
-    runs: Annotated[int | None, typer.Option(min=1, max=20, help="Of a reference. Default: 3.")] = None,
+    runs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=20, help="How often a reference is recorded. Default: 3.")
+    ] = None,
     no_waits: Annotated[bool, typer.Option("--no-waits", help="Add no waits, and compare only downloads.")] = False,
     lockstep: Annotated[bool, typer.Option("--lockstep", help="Tell the host of each call before making it.")] = False,
     inject: Annotated[str | None, typer.Option(metavar="FAULT", help="Put a runtime-* fault beneath it.")] = None,
-    timeout: Annotated[float | None, typer.Option(min=0.001, help="Seconds for one run. Default: no limit.")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="N", min=0.001, help="Seconds for one run. Default: no limit.")
+    ] = None,
     config_file: ConfigFile = None,
     scale: Scale = 1,
 ) -> None:
@@ -292,7 +344,7 @@ def trace(
 
 @app.command()
 def doctor(targets: Targets = None, config_file: ConfigFile = None, scale: Scale = 1) -> None:
-    """Say what is missing on the host and on each target. Default: local."""
+    """Say what is missing on the host and on each target."""
     from gpuvet import config
     from gpuvet.commands.doctor import examine
     from gpuvet.run import fleet
