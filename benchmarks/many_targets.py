@@ -6,6 +6,7 @@ It needs sshd, and starts with an empty build cache. FOLDER keeps the config, th
 It fails unless just the odd ones are named, in under 2 GB.
 """
 
+import argparse
 import json
 import os
 import random
@@ -120,11 +121,15 @@ def run(count: int, folder: Path, scratch: str) -> bool:
 
 
 def main() -> None:
-    count = int(sys.argv[1]) if sys.argv[1:] else 200
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("count", nargs="?", type=int, default=200)
+    parser.add_argument("folder", nargs="?", type=Path)
+    args = parser.parse_args()
+    count = args.count
     if not 12 <= count <= 999:
         sys.exit("COUNT must be from 12 to 999")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(sys.argv[2]).absolute() if sys.argv[2:] else Path(scratch, "host")
+        folder = args.folder.absolute() if args.folder else Path(scratch, "host")
         sys.exit(0 if run(count, folder, scratch) else 1)
 
 

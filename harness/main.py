@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 from collections.abc import Generator
 from contextlib import suppress
@@ -66,8 +67,9 @@ def run(args: list[str], stand_ins: StandIns) -> int:
             try:
                 return (yield)
             except pytest.UsageError as error:  # pytest goes on to show it
-                stand_ins.write(str(error))
-                raise
+                mistake = re.sub(r"(?s)\Ausage: .*?: error: ([^\n]*).*", r"\1; see `gpuvet run --help`", str(error))
+                stand_ins.write(mistake)
+                raise pytest.UsageError(mistake) from None
 
     if {"-h", "--help"} & set(args):
         print(usage())

@@ -63,7 +63,7 @@ def _target(runner: Runner, catalog: Catalog) -> Iterator[Line]:
             yield ("ok", rung.id) if result.outcome == "pass" else ("note", f"{rung.id}: {text.headline(result)}")
     for feature in FEATURES:
         if (why := runner.session.lacks(feature)) and (count := sum(feature in case.needs for case in cases)):
-            yield "note", f"{count} cases need {feature}, and would skip: {why}"
+            yield "note", f"{count} {'case needs' if count == 1 else 'cases need'} {feature}, and would skip: {why}"
     offered = [case for case in cases if not any(map(runner.session.lacks, case.needs))]
     blocked = len(offered) if given_up else sum(bool(runner.rungs.among(case.after)) for case in offered)
     if blocked:

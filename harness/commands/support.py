@@ -52,7 +52,7 @@ def for_application(summary: Summary, path: Path) -> Iterator[str]:
             else:
                 yield from _wrapped(state, names)
         given = [own.facts.export_tables.get(name) for name in tables]
-        yield f"it asks for {len(tables)} export tables, of which {given.count(True)} are given"
+        yield f"export tables: it asks for {len(tables)}, and is given {given.count(True)}"
         words = {False: "no table", None: "untested"}
         yield from (f"  {words[there]}  {name}" for name, there in zip(tables, given, strict=True) if not there)
     yield from [*summary.scope(), *summary.labels]

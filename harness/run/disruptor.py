@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from gpuvet import progress
 from gpuvet.errors import Broken, Lost
 from gpuvet.result import Result
 from gpuvet.run.judge import Judgement
@@ -72,6 +73,7 @@ class Disruptor:
         session, machine = self._session, self._session.connect()
         seconds = disruption.timeout * session.deadlines.patient_scale
         to_return = session.target.recover_timeout * session.deadlines.patient_scale
+        progress.say(f"{session.name}: the disruption {name} may take {seconds:g} s")
         machine.hold(seconds + to_return + session.deadlines.silence)
         try:
             if disruption.command:
