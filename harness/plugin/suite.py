@@ -1,7 +1,7 @@
 """Cases as pytest items, whose node ids are their case ids, and running them."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from itertools import pairwise
@@ -76,6 +76,7 @@ class Suite:
         self._prepared: set[str] = set()
         self._gauges = defaultdict[str, Gauge](Gauge)
         self._alone = Alone()
+        self._cleared = Counter[tuple[str, str]]()
         self._interrupted = False
         self._hung: set[str] = set()  # targets that are red for a hang
         interrupt_on_termination()
@@ -153,7 +154,7 @@ class Suite:
         result = runner.run(case, self.request.seed_of(round), heir, round, self._later(following))
         try:
             self._alone.examine(runner, case, result, heir)
-            miscompiled.examine(runner, case, result)
+            miscompiled.examine(runner, case, result, self._cleared)
         except KeyboardInterrupt:  # the failure is recorded first, or a resumed run could retry it into a pass
             self._interrupted = True
         if result.outcome not in ("skip", "blocked"):

@@ -1,5 +1,6 @@
 """Whether wrong data may come from the cubin that the host built, and not from the target. It stays a failure."""
 
+from collections import Counter
 from dataclasses import replace
 
 from gpuvet.result import Result
@@ -7,11 +8,20 @@ from gpuvet.run.runner import LADDER, Runner
 from gpuvet.suite.cases import Case, PythonCase
 
 _SLOWDOWN = 10  # an unoptimised kernel must not run into the case's time limit
+_ENOUGH = 2  # cases of one check that the optimiser does not explain. Each try costs a process
 
 
-def examine(runner: Runner, case: Case, result: Result) -> None:
-    """Names the toolchain if the same PTX passes unoptimised, and the failure comes and goes with the optimiser."""
+def examine(runner: Runner, case: Case, result: Result, cleared: Counter[tuple[str, str]]) -> None:
+    """Names the toolchain if the same PTX passes unoptimised, and the failure comes and goes with the optimiser.
+
+    `cleared` counts, by target and check, the cases that were wrong unoptimised too.
+    """
     if not isinstance(case, PythonCase) or not _could_be(runner, case, result):
+        return
+    if cleared[check := (result.key.target, case.id.partition("[")[0])] >= _ENOUGH:
+        result.details.append(
+            f"not tried unoptimised, since {_ENOUGH} other cases of {check[1]} were wrong that way too"
+        )
         return
     if result.seconds * _SLOWDOWN > case.spec.timeout * runner.settings.timeout_scale:
         result.details.append("it took too long to try again unoptimised, so the host's compiler is not ruled out")
@@ -21,6 +31,7 @@ def examine(runner: Runner, case: Case, result: Result) -> None:
         result.notes += again.notes
         if again.outcome not in ("pass", "wrong"):
             result.notes.append(f"run again to test the host's compiler, it ended as {again.outcome}: {again.summary}")
+        cleared[check] += not optimised and again.outcome == "wrong"
         same = (again.outcome, again.lines, again.failed_check) == ("wrong", result.lines, result.failed_check)
         if not (same if optimised else again.outcome == "pass"):
             return
