@@ -9,7 +9,8 @@ from typing import NamedTuple
 from gpuvet import config, journal
 from gpuvet.errors import UserError
 from gpuvet.fuzz.campaign import Campaign, Limits
-from gpuvet.fuzz.kernel_campaign import PLAN, KernelCampaign, Makers
+from gpuvet.fuzz.kernel_campaign import PLAN, KernelCampaign
+from gpuvet.fuzz.makers import Makers
 from gpuvet.guest_runner.faults import named
 from gpuvet.guest_runner.linux import keep_freed_memory
 from gpuvet.oracles.compiler.generate import STYLES
@@ -55,9 +56,9 @@ def run(
     given = {"target": [name], "fuzz": True, "inject": settings.inject, "keep_open": settings.keep_open}
     given |= {"strict": settings.strict, "kernels": bool(generated or kernel)}
     options = {option: value for option, value in given.items() if value}
-    makers = Makers(generated.jobs) if generated and not replay else None
-    writer = journal.Writer(journal.new_run(folder, seed, options), resume=False)
     keep_freed_memory()
+    makers = None if replay else Makers(generated.jobs if generated else 2)
+    writer = journal.Writer(journal.new_run(folder, seed, options), resume=False)
     interrupted = True
     try:
         with closing(Runner(name, target, settings, journal.target_folder(folder, name))) as runner:
@@ -69,12 +70,12 @@ def run(
                 say(text.evidence(probed))
             elif replay and kernel:
                 KernelCampaign(runner, writer, say).replay_kernel(replay, kernel, program_id(replay.resolve()))
-            elif makers:
+            elif makers and generated:
                 KernelCampaign(runner, writer, say).hunt(lengths, makers, limits)
+            elif makers:
+                Campaign(runner, writer, say).search(makers, limits)
             elif replay:
                 Campaign(runner, writer, say).replay(replay, steps, program_id(replay.resolve()))
-            else:
-                Campaign(runner, writer, say).search(limits)
         interrupted = False
     finally:
         if makers:

@@ -5,28 +5,33 @@ import itertools
 import shlex
 import sys
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from gpuvet import journal
+from gpuvet import config, journal
 from gpuvet.files import write_text
 from gpuvet.fuzz import export
 from gpuvet.fuzz.edits import Steps
+from gpuvet.fuzz.makers import Makers
 from gpuvet.fuzz.triage import Finding, Triage
 from gpuvet.oracles.data import Data
 from gpuvet.oracles.fuzz import fit, saved
 from gpuvet.oracles.fuzz.generate import PLAN, generate
 from gpuvet.oracles.fuzz.model import checksums
-from gpuvet.oracles.fuzz.steps import Step, count_calls, loop, pack
+from gpuvet.oracles.fuzz.steps import Step, count_calls, loop, needs, pack
 from gpuvet.reports import text
 from gpuvet.result import DRIVER_FAULTS, Key, Metric, Result
 from gpuvet.run.runner import Runner
 from gpuvet.suite import sequences
+from gpuvet.suite.cases import PythonCase
 
 # The steps that each process lives for, in turn. Short lives give a fault in the Nth call more chances to be seen.
 _LIVES = [10_000, 250_000, 25_000, 25_000, 25_000, 900_000]
 _SHOWN_STEPS = 40
+_AHEAD = 8  # sequences. One may take longer to model than several others take to run
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,28 @@ class Limits:
     seconds: float
     failures: int
     shrink_seconds: float
+
+
+class Packed(NamedTuple):
+    """A sequence as it goes to the target, with what each check must see."""
+
+    params: dict[str, Any]
+    needs: tuple[str, ...]
+    length: int
+    calls: int
+
+    def case(self, name: str) -> PythonCase:
+        return sequences.driven_case(name, "summed", self.params, self.needs, self.length)
+
+
+def _steps(seed: int, features: Collection[str], without: Collection[str], index: int) -> Steps:
+    steps = generate(Data(seed, "fuzz").key(str(index)), features, PLAN[index % len(PLAN)])
+    return fit.fitted(steps, without) if without else steps
+
+
+def _packed(seed: int, features: Collection[str], without: Collection[str], index: int) -> Packed:
+    steps = _steps(seed, features, without, index)
+    return Packed({"packed": pack(steps), "sums": checksums(steps)}, needs(steps), len(steps), count_calls(steps))
 
 
 class Campaign:
@@ -44,18 +71,17 @@ class Campaign:
         self._seed, self._folder = writer.run.begin.seed, writer.run.folder
         self._features = [name for name, offered in runner.facts.features.items() if offered]
         self._without = fit.unusable(runner.facts.missing)
-        self._prepared = functools.lru_cache(2)(self._prepare)
         self._index = self._calls = 0
         self._start = self._shown = time.monotonic()  # `_start` moves on by the time that shrinking takes
 
-    def search(self, limits: Limits) -> None:
-        failures = 0
+    def search(self, makers: Makers, limits: Limits) -> None:
+        failures, pairs = 0, itertools.pairwise(self._made_ahead(makers))
         if self._without:
             self._say(f"left out, for want of a function: {', '.join(sorted(self._without))}")
         for number, life in enumerate(itertools.cycle(_LIVES), 1):
             key = self._begin(f"fuzz/process[n={number}]")
             first = self._index
-            result = self._process(key, life, limits.seconds)
+            result = self._process(key, life, limits.seconds, pairs)
             self._finish(result)
             if result.outcome in DRIVER_FAULTS:
                 failures += 1
@@ -80,14 +106,15 @@ class Campaign:
         self._say(export.offer(self._runner, steps, result, [f"From {path.name}."], source))
 
     def _sequence(self, index: int) -> Steps:
-        steps = generate(Data(self._seed, "fuzz").key(str(index)), self._features, PLAN[index % len(PLAN)])
-        return fit.fitted(steps, self._without) if self._without else steps
+        return _steps(self._seed, self._features, self._without, index)
 
-    def _prepare(self, index: int) -> tuple[sequences.SequenceCase, int, int]:
-        """Also gives how many steps and calls it has. All this is done while the target runs the one before."""
-        case = sequences.case("", steps := self._sequence(index), "summed")
-        case.params = {"packed": pack(steps), "sums": checksums(steps)}
-        return case, len(steps), count_calls(steps)
+    def _made_ahead(self, makers: Makers) -> Iterator[Packed]:
+        make = functools.partial(_packed, self._seed, self._features, self._without)
+        ordered = (makers.pool.apply_async(make, [index]) for index in itertools.count())
+        coming = deque(itertools.islice(ordered, _AHEAD))
+        for order in ordered:
+            coming.append(order)
+            yield coming.popleft().get()
 
     def _begin(self, name: str) -> Key:
         key = Key(self._runner.name, name)
@@ -106,20 +133,22 @@ class Campaign:
         seconds = self._elapsed()
         return f"{self._calls:,} {self.unit} in {seconds:.1f} s, {self._calls / seconds:,.0f} a second"
 
-    def _process(self, key: Key, life: int, seconds: float) -> Result:
+    def _process(self, key: Key, life: int, seconds: float, pairs: Iterator[tuple[Packed, Packed]]) -> Result:
         began, calls_before, notes, fired = time.monotonic(), self._calls, list[str](), False
-        while True:
-            case, steps, calls = self._prepared(self._index)
+        # Elsewhere the next is not sent ahead, since a guest that it killed would have this one blamed.
+        later = () if isinstance(self._runner.session.target, config.Local) else None
+        for sequence, following in pairs:
             self._index += 1
-            life -= steps
+            life -= sequence.length
             last = life <= 0 or self._elapsed() >= seconds
-            case.id, case.meanwhile = key.case, functools.partial(self._prepared, self._index)
-            result = self._runner.run(case, self._seed, None if last else case)
+            heir = None if last else following.case(key.case)
+            result = self._runner.run(sequence.case(key.case), self._seed, heir, later=later)
             notes, fired = notes + result.notes, fired or result.fired
-            self._calls += calls if result.outcome == "pass" else 0
+            self._calls += sequence.calls if result.outcome == "pass" else 0
             if last or result.outcome != "pass":
                 break
             self._show_progress()
+        self._runner.start_afresh()  # the runner spares a process after some failures
         result.notes, result.fired, result.seconds = notes, fired, round(time.monotonic() - began, 4)
         result.reproduce = self._command(f"--seed={self._seed}") if result.failed else ""
         calls = self._calls - calls_before

@@ -2,9 +2,6 @@
 
 import functools
 import itertools
-import multiprocessing
-import os
-import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +16,7 @@ from gpuvet.files import write_text
 from gpuvet.fuzz import kernel_export
 from gpuvet.fuzz.campaign import Campaign, Limits
 from gpuvet.fuzz.kernel_triage import Finding, Triage, known
+from gpuvet.fuzz.makers import Makers
 from gpuvet.fuzz.routines import Routines
 from gpuvet.guest_runner.supervisor.wire import MAX_FRAME
 from gpuvet.oracles.compiler import parcels, saved
@@ -70,23 +68,6 @@ class Miss(NamedTuple):
 
     def defects(self) -> set[str]:
         return known(self.recipe.routines()[self.at], self.found)
-
-
-class Makers:
-    """Processes of the host that make and model kernels. They are forked, so start them before any thread."""
-
-    def __init__(self, jobs: int | None) -> None:
-        self.jobs = jobs or min(12, len(os.sched_getaffinity(0)))
-        self.pool = multiprocessing.get_context("fork").Pool((2 * self.jobs + 2) // 3, self._detach)
-
-    def close(self) -> None:
-        self.pool.terminate()
-
-    @staticmethod
-    def _detach() -> None:
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.SIG_DFL)
-        os.setpgid(0, 0)  # out of Ctrl-C's reach
 
 
 def _metrics(**measured: tuple[float, str]) -> dict[str, Metric]:

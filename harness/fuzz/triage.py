@@ -16,6 +16,7 @@ from gpuvet.oracles.fuzz.steps import Step, count_calls, loop, unrolled
 from gpuvet.result import Result
 from gpuvet.run.runner import Runner
 from gpuvet.suite import sequences
+from gpuvet.suite.cases import PythonCase
 
 REPLAYS = 3
 _SHORT = 25  # steps; what stays longer may be waiting for the Nth call
@@ -203,7 +204,7 @@ class Triage:
         had, has = (any(step.call == "stall" for step in some) for some in (self.best.steps, steps))
         return 4 * usual if had and not has else usual
 
-    def _run(self, case: sequences.SequenceCase, following: sequences.SequenceCase | None = None) -> Result:
+    def _run(self, case: PythonCase, following: PythonCase | None = None) -> Result:
         if (now := time.monotonic()) > self._shown + 10:
             self._shown = now
             progress.say(f"still shrinking, with {max(0, self._deadline - now):.0f} s left")

@@ -1,8 +1,9 @@
 """Sequences as cases for the runner: made up on the spot, or saved in a file."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gpuvet.errors import UserError
 from gpuvet.files import read_text
@@ -26,22 +27,17 @@ class _Driven(Program):
 _PROGRAM = _Driven("fuzz/driven", Path(driven.__file__), module=driven.__name__)
 
 
-@dataclass(eq=False)
-class SequenceCase(PythonCase):
-    meanwhile: Callable[[], object] | None = None
-
-    def expected(self, seed: int) -> list[str]:
-        lines = super().expected(seed)
-        if self.meanwhile:  # the runner asks for the lines while the target works
-            self.meanwhile()
-        return lines
-
-
-def case(name: str, steps: Sequence[Step], function: str = "given", timeout: float = 120) -> SequenceCase:
+def case(name: str, steps: Sequence[Step], function: str = "given", timeout: float = 120) -> PythonCase:
     steps = unrolled(steps)
+    return driven_case(name, function, {"steps": steps}, needs(steps), len(steps), timeout)
+
+
+def driven_case(
+    name: str, function: str, params: dict[str, Any], features: tuple[str, ...], length: int, timeout: float = 120
+) -> PythonCase:
     spec = getattr(driven, function).gpuvet_specs[0]
-    spec = replace(spec, needs=needs(steps), timeout=timeout * (1 + len(steps) // 5000))
-    return SequenceCase(name, _PROGRAM, (function, 0), spec, {"steps": steps}, outlives_wrong=function == "trial")
+    spec = replace(spec, needs=features, timeout=timeout * (1 + length // 5000))
+    return PythonCase(name, _PROGRAM, (function, 0), spec, params, outlives_wrong=function == "trial")
 
 
 def read(path: Path) -> list[Step]:
@@ -51,7 +47,7 @@ def read(path: Path) -> list[Step]:
         raise UserError(f"{path}: {error}") from None
 
 
-def regression(name: str, path: Path) -> SequenceCase:
+def regression(name: str, path: Path) -> PythonCase:
     """At every level, since the user asked for it. In a process of its own, as when it was found."""
     made = case(name, read(path))
     made.program = _Driven(name, path, "A sequence of calls saved by `gpuvet fuzz`.", driven.__name__)
