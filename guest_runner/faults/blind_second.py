@@ -330,8 +330,8 @@ def capture_does_not_follow_fork(call: Call, *args: Any) -> Reply | None:
 def executable_update_changes_source_graph(call: Call, *args: Any) -> Reply | None:
     """New parameters for a node of an instantiated graph are also written to the graph that it was made from."""
     if call.name == "cuGraphConditionalHandleCreate":
-        call.state["loops"] = True
-    elif not call.state and not call.reply()[0]:
+        call.case_state["loops"] = True  # whose bound this could change
+    elif not call.case_state and not call.reply()[0]:
         node, params = args[1:3]
         if isinstance(params, driver.CUDA_MEMSET_NODE_PARAMS):
             call.fire().cuGraphMemsetNodeSetParams(node, params)

@@ -40,6 +40,7 @@ class Call:
         self.null: tuple[str, ...] = getattr(site.real, "null", ())  # outputs for which the caller passed null
         self.n = 0  # how many calls this fault has seen in this process, this one included
         self.state: dict[Any, Any] = {}  # the fault's own, kept from call to call
+        self.case_state: dict[Any, Any] = {}  # the same, until the case ends. A reason to hold back goes here
         self._args = args
         self._reply: Reply | None = None
 

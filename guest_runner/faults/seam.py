@@ -18,6 +18,7 @@ class _Planted:
         self.fault = fault
         self.count = itertools.count(1)
         self.state: dict[Any, Any] = {}
+        self.case_state: dict[Any, Any] = {}
 
 
 class Seam:
@@ -42,6 +43,8 @@ class Seam:
 
     def begin_case(self, image: Any) -> None:
         self.ledger.image, self._waits = image, gpu_waits.GpuWaits()
+        for planted in self._planted:
+            planted.case_state.clear()
 
     def wrap(self, name: str, abi: table.Abi | None, real: Callable[..., Reply]) -> Callable[..., Reply]:
         concerned, declared = self._concerned(name), table.declared(name)
@@ -60,7 +63,7 @@ class Seam:
             for planted in (self._concerned(name) if self._changing else concerned) if allowed else ():
                 if call.null and not (planted.fault.nulls or planted.fault.area == AREA):
                     continue
-                call.n, call.state = next(planted.count), planted.state
+                call.n, call.state, call.case_state = next(planted.count), planted.state, planted.case_state
                 try:
                     reply = planted.fault.act(call, *args)
                 except WouldFire:

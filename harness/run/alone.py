@@ -62,6 +62,7 @@ def _run_alone(runner: Runner, case: Case, result: Result, following: Case | Non
     session = runner.session
     settings, target = runner.settings, session.target
     runner.start_afresh()
+    runner.patient = False  # this run only explains a failure, so a hang need not be waited out again
     runner.settings, session.target = (
         replace(settings, trace_calls=False),
         msgspec.structs.replace(target, collectors=[]),

@@ -6,7 +6,7 @@ from gpuvet.result import Result
 from gpuvet.targets.deadlines import Deadlines
 
 _LEAST_SECONDS = 3
-_MARGIN = 5  # times the longest case that has passed on this target
+_MARGIN = 5  # times the longest call of the cases that have passed on this target
 
 
 class Hangs:
@@ -15,9 +15,9 @@ class Hangs:
         self._functions: set[str] = set()
         self._longest = 0.0
 
-    def note(self, result: Result) -> None:
+    def note(self, result: Result, longest_call: float) -> None:
         if result.outcome == "pass":
-            self._longest = max(self._longest, result.seconds)
+            self._longest = max(self._longest, longest_call)
         elif result.outcome == "hang" and result.failed_function and "did not return" in result.summary:
             self._functions.add(result.failed_function)
 

@@ -54,6 +54,7 @@ class Runner:
         self._process: Process | None = None
         self._served: list[PythonCase] = []  # by that process
         self._sends_ahead = False  # in the case under way
+        self._longest_call = 0.0  # likewise
         self._symptoms: Symptoms | None = None  # of known defects, in the case under way
         self._probed: Result | None = None
         self._given_up = ""
@@ -107,7 +108,7 @@ class Runner:
         self.probe()
         result = Result(Key(self.name, case.id, round), "pass", seed)
         result.covers = list(case.spec.covers) if isinstance(case, PythonCase) else []
-        self.reached, self.history = [], []
+        self.reached, self.history, self._longest_call = [], [], 0
         self.recover(result.notes)
         self.session.kernel_log.faults_declared = False
         if obstacle := self.obstacle(case):
@@ -122,7 +123,7 @@ class Runner:
             result.reproduce = self.settings.reproduce(self.name, seed, case)
         if case.id.startswith(LADDER):
             self.rungs.note(result)
-        self._hangs.note(result)
+        self._hangs.note(result, self._longest_call)
         return result
 
     def recover(self, notes: list[str]) -> str:
@@ -303,6 +304,7 @@ class Runner:
             expected = (settings.expected and settings.expected.lines(case)) or case.expected(seed)
         brief = bool(case.program.module) and settings.level != "full" and not self.patient
         hung = machine.watch(process, case.spec.timeout, until_exit=False, sooner=self._hangs.limit if brief else None)
+        self._longest_call = process.said.longest_call
         if case.spec.faults:
             self.session.kernel_log.faulted_pids.add(process.pid)
         expected, lines = judge.values(process.said, expected)

@@ -30,6 +30,7 @@ class Said:
     step: int = 0
     bad_count: str = ""  # the first RESULT line, on either stream, that counted wrong values
     matched: dict[str, str] = field(default_factory=dict)  # once it has ended: the first line with each pattern
+    longest_call: float = 0  # seconds, as near as beats can tell
     fired: bool = False
     flooded: bool = False
 
@@ -86,6 +87,7 @@ class Process:
         before = self._flying()
         self._calls = [tuple(call) for call in news["calls"]]
         if self._flying()[:1] != before[:1]:
+            said.longest_call = max(said.longest_call, time.monotonic() - self._since if before else 0)
             self._since = time.monotonic()
         for raw in payload[news["length"] :].decode(errors="replace").split("\n")[:-1]:
             if self.worker and raw.startswith((wire.TRACED, wire.AWAITED)):

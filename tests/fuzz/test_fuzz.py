@@ -112,8 +112,9 @@ def disturbed(project, disturb):
 @pytest.mark.slow
 def test_a_lost_target_is_reconnected_and_the_failure_saved(project):
     def kill_the_far_end(process):
-        (child,) = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-        os.kill(int(child), signal.SIGKILL)
+        children = map(int, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split())
+        (supervisor,) = (child for child in children if os.getsid(child) == child)
+        os.kill(supervisor, signal.SIGKILL)
 
     status, text = disturbed(project, kill_the_far_end)
     assert status == 1 and "1 lost" in text and "failed in 0 of 1 replays" in text, text

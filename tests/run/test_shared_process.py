@@ -195,10 +195,10 @@ def test_a_deliberate_fault_does_not_spare_the_driver_from_releasing_a_long_live
 
 def test_only_a_function_that_has_hung_gets_less_time_and_never_less_than_passes_took():
     hangs, key = Hangs(Deadlines(1)), Key("gpu", "case")
-    hangs.note(Result(key, "hang", summary="cuMemFree(1) did not return in 30 s", failed_function="cuMemFree"))
-    hangs.note(Result(key, "hang", summary="cuInit(0) was still running", failed_function="cuInit"))
+    hangs.note(Result(key, "hang", summary="cuMemFree(1) did not return in 30 s", failed_function="cuMemFree"), 30)
+    hangs.note(Result(key, "hang", summary="cuInit(0) was still running", failed_function="cuInit"), 30)
     assert [hangs.limit(call) for call in ("cuMemFree(2)", "cuInit(0)", "cuMemFreeHost(2)")] == [3, *[float("inf")] * 2]
-    hangs.note(Result(key, "pass", seconds=4))
+    hangs.note(Result(key, "pass", seconds=9), 4)
     assert hangs.limit("cuMemFree(2)") == 20
 
 

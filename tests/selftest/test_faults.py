@@ -12,6 +12,7 @@ from conftest import need
 from gpuvet.guest_runner.api.door import Functions
 from gpuvet.guest_runner.faults import FAULTS, SURVEY, inject
 from gpuvet.guest_runner.faults.fault import altered
+from gpuvet.guest_runner.faults.seam import Seam
 from gpuvet.guest_runner.software import SoftwareDriver
 from gpuvet.shim import build
 
@@ -61,6 +62,17 @@ def test_a_survey_changes_nothing_and_names_what_would_fire():
     assert (device.round_trip(8), device.seam.reached) == (8, set())
     assert (device.round_trip(11), device.seam.reached) == (11, {"upload-drops-odd-tail"})
     assert not device.firings
+
+
+def test_a_fault_that_holds_back_for_one_case_is_armed_again_for_the_next():
+    seam = Seam(None, [FAULTS["executable-update-changes-source-graph"]], fired=None)
+    params = driver.CUDA_MEMSET_NODE_PARAMS()
+    cu = Functions(lambda name: seam.wrap(name, None, lambda *_: (0, 0)))
+    cu.cuGraphConditionalHandleCreate(1, 1, 0, 0)
+    for armed in (False, True):
+        cu.cuGraphExecMemsetNodeSetParams(1, 2, params, 3)
+        assert bool(seam.reached) == armed
+        seam.begin_case(None)
 
 
 def test_the_ledger_knows_a_pointer_until_it_is_freed():
