@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuvet import progress
-from gpuvet.commands.ticker import Ticker
 from gpuvet.errors import UserError
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_ticker = Ticker()
+_ticker = progress.Ticker()
 _TARGET = "local, software, ssh://[user@]host[:port]"
 
 Paths = Annotated[

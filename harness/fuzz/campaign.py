@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuvet import config, journal
+from gpuvet import config, journal, progress
 from gpuvet.files import write_text
 from gpuvet.fuzz import export
 from gpuvet.fuzz.edits import Steps
@@ -170,7 +170,8 @@ class Campaign:
         self._say(f"shrinking, for up to {limits.shrink_seconds:g} s")
         finished = False
         try:
-            triage.run()
+            with progress.Ticker().running("shrinking"):
+                triage.run()
             finished = True
         finally:
             self._report(result, triage.best, path, finished)

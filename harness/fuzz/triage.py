@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gpuvet import progress
 from gpuvet.fuzz import edits
 from gpuvet.fuzz.edits import Steps
 from gpuvet.fuzz.loops import last_row, loops
@@ -69,8 +68,7 @@ class Triage:
         self._runner = runner
         self._outcome = result.outcome
         self._alone = up_to_failure(last, result)
-        self._shown = time.monotonic()
-        self._deadline = self._shown + seconds
+        self._deadline = time.monotonic() + seconds
         # A hang costs its whole time limit, so here that is short, until the last replay.
         self._limit = min(120, 3 / min(1, runner.settings.timeout_scale)) if result.outcome == "hang" else 120
         self._replays = 1 if result.outcome in ("hang", "lost") else REPLAYS
@@ -205,9 +203,6 @@ class Triage:
         return 4 * usual if had and not has else usual
 
     def _run(self, case: PythonCase, following: PythonCase | None = None) -> Result:
-        if (now := time.monotonic()) > self._shown + 10:
-            self._shown = now
-            progress.say(f"still shrinking, with {max(0, self._deadline - now):.0f} s left")
         result = self._runner.run(case, self.best.result.seed, following)
         if result.outcome in ("blocked", "broken"):
             self.best.result.notes.append(f"shrinking stopped early: {result.summary}")
