@@ -31,7 +31,7 @@ def given(data: Data, steps: list[list[Any]]) -> Iterator[Expected]:
     return expectations(map(Step._make, steps))
 
 
-def summed(data: Data, packed: str, sums: list[int]) -> Iterator[Expected]:
+def summed(data: Data, packed: list[str], sums: list[int]) -> Iterator[Expected]:
     """`sums` is from checksums(), on the host."""
     yield Expected("checks", np.array(sums, np.uint32))
 

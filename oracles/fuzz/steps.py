@@ -1,9 +1,11 @@
 """What a sequence is made of: steps, the calls that they name, and the bytes that each touches."""
 
 import base64
-import struct
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 MAX_SIZE = 16 << 20  # of one buffer
 MAX_STEPS = 1_000_000
@@ -141,16 +143,25 @@ def count_calls(steps: Iterable[Step]) -> int:
 
 
 _NAMES, _NUMBERS = list(CALLS), {name: number for number, name in enumerate(CALLS)}
-_ROW = struct.Struct(f"<{len(Step._fields)}I")
+_new_step = functools.partial(tuple.__new__, Step)  # Step._make, with no Python to run
 
 
-def pack(steps: Iterable[Step]) -> str:
-    """Generated steps as one word, since the target waits while a request is turned into JSON and back."""
-    return base64.b64encode(b"".join([_ROW.pack(_NUMBERS[step.call], *step[1:]) for step in steps])).decode()
+def pack(steps: Sequence[Step]) -> list[str]:
+    """Generated steps as a few words, since the target waits while it reads them.
+
+    The first is the order of the distinct steps. Each other is one of their fields, in as few bytes as it needs.
+    """
+    places = {step: place for place, step in enumerate(dict.fromkeys(steps))}
+    names, *fields = zip(*places, strict=True)
+    columns = [places[step] for step in steps], [_NUMBERS[name] for name in names], *fields
+    narrow = (np.array(column, np.min_scalar_type(max(column))) for column in columns)
+    return [column.dtype.str + base64.b64encode(column.data).decode() for column in narrow]
 
 
-def unpack(packed: str) -> list[Step]:
-    return [Step._make((_NAMES[row[0]], *row[1:])) for row in _ROW.iter_unpack(base64.b64decode(packed))]
+def unpack(packed: Sequence[str]) -> list[Step]:
+    order, numbers, *fields = (np.frombuffer(base64.b64decode(word[3:]), word[:3]).tolist() for word in packed)
+    distinct = list(map(_new_step, zip([_NAMES[number] for number in numbers], *fields, strict=True)))
+    return [distinct[place] for place in order]
 
 
 def loop(steps: Sequence[Step]) -> tuple[int, int, int]:

@@ -18,7 +18,7 @@ def given(gpu: Gpu, data: Data, steps: list[list[Any]]) -> Iterator[Any]:
     return Executor(gpu).run([Step._make(row) for row in steps])
 
 
-def summed(gpu: Gpu, data: Data, packed: str, sums: list[int]) -> Iterator[Any]:
+def summed(gpu: Gpu, data: Data, packed: list[str], sums: list[int]) -> Iterator[Any]:
     """For speed: the host has run the model, and it runs here only to explain a checksum that differs."""
     steps, found = unpack(packed), list[int]()
     for seen in Executor(gpu, describe=False).run(steps):

@@ -14,7 +14,6 @@ from gpuvet.oracles.fuzz.model import pattern
 from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, TABLE, Form, Step, grid, sides
 from gpuvet.programs.support import pages
 from gpuvet.programs.support.boxes import Side, copy_2d, copy_3d
-from gpuvet.programs.support.pages import host_array
 from gpuvet.programs.support.polling import poller
 
 _POLL_SECONDS = 100
@@ -29,7 +28,7 @@ class Executor:
         self._gpu = gpu
         self._entry, self._describe = gpu.door.entry, describe
         self._kernels = dict[str, Any]()
-        self._label = ""
+        self._number = 0  # of the step under way
         self._pointers = {0: 0}
         self._made: dict[int, Step] = {}
         self._streams: dict[int, Any] = {0: driver.CUstream(0)}
@@ -37,8 +36,9 @@ class Executor:
         self._graphs: dict[int, Any] = {}
         self._executables: dict[int, Any] = {}
         # One block for every launch, as in a C program: the driver must have copied it when the call returns.
-        self._parameters = np.zeros(_PARAMETERS.size + TABLE, np.uint8)
-        self._table = (ctypes.c_void_p * 5)(*(self._parameters.ctypes.data + at for at in (0, 8, 16, 20, 24)))
+        block = np.zeros(_PARAMETERS.size + TABLE, np.uint8)
+        self._parameters = block.data
+        self._table = (ctypes.c_void_p * 5)(*(block.ctypes.data + at for at in (0, 8, 16, 20, 24)))
 
     def run(self, steps: Sequence[Step]) -> Iterator[Any]:
         """Yields what each check sees, and then the number of steps."""
@@ -49,28 +49,30 @@ class Executor:
             self._cu("cuFuncSetAttribute", self._kernels["stage"].handle, _DYNAMIC_SHARED, SHARED)
         if "stall" in names:
             _ = self._gpu.call_seconds  # measured by the first stall, which a capture would not allow
-        methods = {name: getattr(self, "_" + call.kind) for name, call in CALLS.items()}
+        methods = {name: (getattr(self, "_" + call.kind), call) for name, call in CALLS.items()}
         mark = self._gpu.door.driver.ring.mark
         for number, step in enumerate(steps, 1):
             mark(number)
-            self._label = f"(step {number})"
-            if (seen := methods[step.call](step, CALLS[step.call])) is not None:
+            self._number = number
+            method, call = methods[step.call]
+            if (seen := method(step, call)) is not None:
                 yield seen
         mark(0)
         yield len(steps)
 
-    def _call(self, name: str, args: tuple[Any, ...], label: str) -> Any:
+    def _call(self, name: str, args: tuple[Any, ...], title: str) -> Any:
+        """Gives the status, and then the outputs."""
         entry = self._entry(name)
-        return entry.enter(args, entry.describer.text(args) if self._describe else label)[1:]
+        return entry.enter(args, entry.describer.text(args) if self._describe else f"{title}(step {self._number})")
 
     def _cu(self, name: str, *args: Any) -> Any:
-        return self._call(name, args, name + self._label)
+        return self._call(name, args, name)
 
     def _queued(self, step: Step, call: Form, *args: Any) -> Any:
         """The call, with its stream if it takes one."""
         if "stream" in call.fields:
-            args = (*args, self._streams[step.stream])
-        return self._call(step.call, args, step.call + self._label)
+            args += (self._streams[step.stream],)
+        return self._call(step.call, args, step.call)
 
     def _repeat(self, step: Step, call: Form) -> None:
         """The sequence comes unrolled."""
@@ -79,13 +81,13 @@ class Executor:
         if step.call == "malloc":
             pointer = pages.new(step.size)  # so that an address comes back with other pages behind it
         elif step.call == "cuMemAllocPitch":
-            pointer, pitch = self._cu(step.call, step.size, step.rows, 4)
+            _, pointer, pitch = self._cu(step.call, step.size, step.rows, 4)
             if pitch < step.size:
-                raise Wrong(f"{step.call}{self._label} gave a pitch of {pitch} for rows of {step.size} bytes")
+                raise Wrong(f"{step.call}(step {self._number}) gave a pitch of {pitch} for rows of {step.size} bytes")
         else:
-            pointer = self._queued(step, call, step.size, *([step.value] if call.flags else []))[0]
+            pointer = self._queued(step, call, step.size, *([step.value] if call.flags else []))[1]
         if not int(pointer or 0):
-            raise Wrong(f"{step.call}{self._label} returned success and a null pointer")
+            raise Wrong(f"{step.call}(step {self._number}) returned success and a null pointer")
         self._pointers[step.dst], self._made[step.dst] = int(pointer), step
 
     def _lock(self, step: Step, call: Form) -> None:
@@ -99,7 +101,7 @@ class Executor:
             self._queued(step, call, self._pointers.pop(step.dst))
 
     def _write(self, step: Step, call: Form) -> None:
-        host_array(self._pointers[step.dst] + step.dst_at, step.size)[:] = pattern(step.value, step.size)
+        ctypes.memmove(self._pointers[step.dst] + step.dst_at, pattern(step.value, step.size).ctypes.data, step.size)
 
     def _check(self, step: Step, call: Form) -> bytes:
         return ctypes.string_at(self._pointers[step.src] + step.src_at, step.size)
@@ -127,18 +129,23 @@ class Executor:
 
     def _launch(self, step: Step, call: Form) -> None:
         dst, src = self._pointers[step.dst] + step.dst_at, self._pointers[step.src] + step.src_at
-        _PARAMETERS.pack_into(self._parameters.data, 0, dst, src, step.size, step.value)
+        _PARAMETERS.pack_into(self._parameters, 0, dst, src, step.size, step.value)
         if step.call == "spell":
-            self._parameters[_PARAMETERS.size :] = pattern(step.value, TABLE)
-        shape = (self._kernels[step.call].handle, *grid(step), step.block, 1, 1, SHARED if step.call == "stage" else 0)
-        args = (*shape, self._streams[step.stream], ctypes.addressof(self._table), 0)
-        text = f"cuLaunchKernel<{step.call}>{self._label}"
-        if not step.thread:
-            self._call("cuLaunchKernel", args, text)
-            return
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(self._cu, "cuCtxSetCurrent", self._gpu.context).result()
-            thread.submit(self._call, "cuLaunchKernel", args, text).result()
+            self._parameters[_PARAMETERS.size :] = pattern(step.value, TABLE).data
+        (x, y, z), shared = grid(step), SHARED if step.call == "stage" else 0
+        kernel, stream = self._kernels[step.call].handle, self._streams[step.stream]
+        args = (kernel, x, y, z, step.block, 1, 1, shared, stream, ctypes.addressof(self._table), 0)
+        title = f"cuLaunchKernel<{step.call}>"
+        if step.thread:
+            with ThreadPoolExecutor(1) as thread:
+                launched = thread.submit(self._launch_from_here, args, title)
+            launched.result()
+        else:
+            self._call("cuLaunchKernel", args, title)
+
+    def _launch_from_here(self, args: tuple[Any, ...], title: str) -> None:
+        self._cu("cuCtxSetCurrent", self._gpu.context)
+        self._call("cuLaunchKernel", args, title)
 
     def _stall(self, step: Step, call: Form) -> None:
         self._gpu.stall(self._streams[step.stream])
@@ -148,7 +155,7 @@ class Executor:
 
     def _create(self, step: Step, call: Form) -> None:
         handles, number = self._handles(step, call)
-        handles[number] = self._cu(step.call, step.value)[0]
+        handles[number] = self._cu(step.call, step.value)[1]
 
     def _destroy(self, step: Step, call: Form) -> None:
         handles, number = self._handles(step, call)
@@ -172,10 +179,10 @@ class Executor:
         self._cu(step.call, self._streams[step.stream], driver.CUstreamCaptureMode(step.value))
 
     def _end(self, step: Step, call: Form) -> None:
-        self._graphs[step.graph] = self._queued(step, call)[0]
+        self._graphs[step.graph] = self._queued(step, call)[1]
 
     def _instantiate(self, step: Step, call: Form) -> None:
-        self._executables[step.graph] = self._cu(step.call, self._graphs[step.graph], 0)[0]
+        self._executables[step.graph] = self._cu(step.call, self._graphs[step.graph], 0)[1]
 
     def _replay(self, step: Step, call: Form) -> None:
         self._queued(step, call, self._executables[step.graph])
