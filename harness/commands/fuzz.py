@@ -70,10 +70,12 @@ def run(
                 say(text.evidence(probed))
             elif replay and kernel:
                 KernelCampaign(runner, writer, say).replay_kernel(replay, kernel, program_id(replay.resolve()))
-            elif makers and generated:
-                KernelCampaign(runner, writer, say).hunt(lengths, makers, limits)
             elif makers:
-                Campaign(runner, writer, say).search(makers, limits)
+                with makers.watched():
+                    if generated:
+                        KernelCampaign(runner, writer, say).hunt(lengths, makers, limits)
+                    else:
+                        Campaign(runner, writer, say).search(makers, limits)
             elif replay:
                 Campaign(runner, writer, say).replay(replay, steps, program_id(replay.resolve()))
         interrupted = False

@@ -110,11 +110,11 @@ class Campaign:
 
     def _made_ahead(self, makers: Makers) -> Iterator[Packed]:
         make = functools.partial(_packed, self._seed, self._features, self._without)
-        ordered = (makers.pool.apply_async(make, [index]) for index in itertools.count())
+        ordered = (makers.pool.submit(make, index) for index in itertools.count())
         coming = deque(itertools.islice(ordered, _AHEAD))
         for order in ordered:
             coming.append(order)
-            yield coming.popleft().get()
+            yield coming.popleft().result()
 
     def _begin(self, name: str) -> Key:
         key = Key(self._runner.name, name)

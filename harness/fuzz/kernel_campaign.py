@@ -135,10 +135,10 @@ class KernelCampaign(Campaign):
             recipes = [
                 Recipe(self._seed, *each, forms, sorted(self._avoided)) for each in itertools.islice(numbered, size)
             ]
-            ready, ahead = ahead, (recipes, makers.pool.map_async(Recipe.parcel, recipes, 1))
+            ready, ahead = ahead, (recipes, makers.pool.map(Recipe.parcel, recipes))
             size = min(4 * size, 1 if facts.software else _EACH_JOB * makers.jobs)  # small at first, for a slow target
             if ready:
-                made = ready[1].get()
+                made = list(ready[1])
                 parts = 1 + sum(len(parcel["ptx"]) + len(parcel["inputs"]) for parcel in made) // _REQUEST_BYTES
                 yield from ((ready[0][at::parts], made[at::parts]) for at in range(parts))
 
@@ -163,7 +163,7 @@ class KernelCampaign(Campaign):
             for at, (want, got) in enumerate(zip(parcel["digests"], found, strict=False))
             if got != want
         ]
-        return functools.partial(self._examine, misses, makers.pool.imap(Miss.defects, misses), result, limits)
+        return functools.partial(self._examine, misses, makers.pool.map(Miss.defects, misses), result, limits)
 
     def _examine(self, misses: list[Miss], defects: Iterator[set[str]], result: Result, limits: Limits) -> None:
         for (recipe, at, _), chains in zip(misses, defects, strict=True):

@@ -3,6 +3,12 @@
 import multiprocessing
 import os
 import signal
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager
+
+from gpuvet.errors import Broken
+from gpuvet.guest_runner.linux import die_with_parent
 
 
 class Makers:
@@ -10,13 +16,22 @@ class Makers:
 
     def __init__(self, jobs: int | None) -> None:
         self.jobs = jobs or min(12, len(os.sched_getaffinity(0)))
-        self.pool = multiprocessing.get_context("fork").Pool((2 * self.jobs + 2) // 3, _detach)
+        self.pool = ProcessPoolExecutor((2 * self.jobs + 2) // 3, multiprocessing.get_context("fork"), _detach)
+        self.pool.submit(int)  # the first order forks them all
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenExecutor:
+            raise Broken("a process that makes the fuzzer's cases was killed: is the host short of memory?") from None
 
     def close(self) -> None:
-        self.pool.terminate()
+        self.pool.shutdown(cancel_futures=True)
 
 
 def _detach() -> None:
+    die_with_parent()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
     os.setpgid(0, 0)  # out of Ctrl-C's reach

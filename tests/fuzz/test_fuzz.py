@@ -122,6 +122,16 @@ def test_a_lost_target_is_reconnected_and_the_failure_saved(project):
 
 
 @pytest.mark.slow
+def test_a_killed_maker_ends_the_run_with_a_message(project):
+    def kill_a_maker(process):
+        children = map(int, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split())
+        os.kill(next(child for child in children if os.getsid(child) != child), signal.SIGKILL)
+
+    status, text = disturbed(project, kill_a_maker)
+    assert status == 4 and "makes the fuzzer's cases was killed" in text and "PASS" not in text, text
+
+
+@pytest.mark.slow
 def test_an_interrupted_run_is_reported_as_unfinished(project):
     status, _ = disturbed(project, lambda process: process.send_signal(signal.SIGINT))
     assert status == 130
