@@ -169,6 +169,8 @@ class Recorder:
             result = event.result if isinstance(event, journal.Finished) else None
         if self._soakers:
             return (yield)
+        if early := vars(report).pop("gpuvet_early", None):
+            self._journal.write(journal.decode(early))
         result = result or vars(report).pop("gpuvet_result", None)
         self._report_the_unreported()
         xml = self._config.stash.get(xml_key, None)

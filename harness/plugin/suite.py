@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -42,7 +42,14 @@ class CaseItem(pytest.Item):
     def runtest(self) -> None:
         self.events += filter(None, [self.suite.probe(self.key.target)])
         self.events += filter(None, [self.suite.gauge(self.key)])
-        self.events.append(journal.Finished(self.suite.run(self.key, self.following)))
+        self.events.append(journal.Finished(self.suite.run(self.key, self.following, self._keep)))
+
+    def _keep(self, result: Result) -> None:
+        """Has the journal hold it until the final one. xdist carries only reports, and nobody counts a set-up's."""
+        baseline.apply(self.suite.request.baseline, result)
+        report = pytest.TestReport(self.nodeid, self.location, {}, "passed", None, "setup")
+        report.gpuvet_early = msgspec.json.encode(journal.Finished(result)).decode()  # type: ignore[attr-defined]
+        self.config.hook.pytest_runtest_logreport(report=report)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         # The space keeps pytest from taking the id for a dotted name, which -v would respell with `::`.
@@ -138,7 +145,7 @@ class Suite:
                 raise session.Interrupted(session.shouldstop)
         self.close()
 
-    def run(self, key: Key, following: Key | None) -> Result:
+    def run(self, key: Key, following: Key | None, keep: Callable[[Result], None]) -> Result:
         """On a target that is open."""
         (target, _, round), case = key, self._cases[key.case]
         runner = self._runners[target]
@@ -153,7 +160,7 @@ class Suite:
         runner.patient = target not in self._hung and baseline.listed(self.request.baseline, key) != "hang"
         result = runner.run(case, self.request.seed_of(round), heir, round, self._later(following))
         try:
-            self._alone.examine(runner, case, result, heir)
+            self._alone.examine(runner, case, result, heir, keep)
             miscompiled.examine(runner, case, result, self._cleared)
         except KeyboardInterrupt:  # the failure is recorded first, or a resumed run could retry it into a pass
             self._interrupted = True

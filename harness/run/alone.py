@@ -1,6 +1,6 @@
 """Whether a case that failed after others in its process also fails without them. It stays a failure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -19,8 +19,13 @@ class Alone:
     def __init__(self) -> None:
         self._known: dict[tuple[str, ...], str] = {}  # for each kind of failure, a case that showed it alone
 
-    def examine(self, runner: Runner, case: Case, result: Result, following: Case | None) -> None:
-        """Makes its reproduce line right. If it passes, its new process goes on to `following`."""
+    def examine(
+        self, runner: Runner, case: Case, result: Result, following: Case | None, keep: Callable[[Result], None]
+    ) -> None:
+        """Makes its reproduce line right. If it passes, its new process goes on to `following`.
+
+        `keep` is given the failure beforehand. If that were lost with the host, a resumed run could pass the case.
+        """
         if result.outcome not in DRIVER_FAULTS or result.defects or case.id.startswith(LADDER):
             return
         history, kind = runner.history[:-1], _kind(result)
@@ -33,11 +38,14 @@ class Alone:
             result.details.append(f"not run again alone, to spare the target: it may need {before} before it")
             _reproduce_after(runner, [*history, case], result)
         else:
+            why = f"stopped before it had run again alone: it may need {before} before it"
+            stopped = msgspec.structs.replace(result, details=[*result.details, why])
+            _reproduce_after(runner, [*history, case], stopped)
+            keep(stopped)
             try:
                 again = _run_alone(runner, case, result, following)
             except KeyboardInterrupt:
-                result.details.append(f"stopped before it had run again alone: it may need {before} before it")
-                _reproduce_after(runner, [*history, case], result)
+                result.details, result.history, result.reproduce = stopped.details, stopped.history, stopped.reproduce
                 raise
             if _kind(again) == kind:
                 self._known[kind] = case.id

@@ -128,18 +128,23 @@ def test_a_failure_that_could_not_be_run_again_is_not_said_to_need_its_history(p
 
 
 @pytest.mark.slow
-def test_ctrl_c_while_a_failure_runs_again_alone_does_not_lose_it(project, flawed):
+@pytest.mark.parametrize(
+    ("how", "workers", "status"), [(signal.SIGINT, 0, 2), (signal.SIGINT, 1, 2), (signal.SIGKILL, 0, -signal.SIGKILL)]
+)
+def test_a_stop_while_a_failure_runs_again_alone_does_not_lose_it(project, flawed, how, workers, status):
     flawed("soft", "stall 40")
-    process = project.start("run", "--target=soft", "--out=run", *PROGRAMS)
+    process = project.start("run", "--target=soft", "--out=run", f"-n{workers}", *PROGRAMS)
     while process.poll() is None and not (project.path / "patch/stalled").exists():
         time.sleep(0.05)
-    process.send_signal(signal.SIGINT)
+    while process.poll() is None and '"error"' not in (project.path / "run" / journal.NAME).read_text():
+        time.sleep(0.05)
+    process.send_signal(how)
     process.communicate(timeout=60)
     outcomes = [result.outcome for result in journal.read(project.path / "run").results()]
-    assert process.returncode == 2 and outcomes.count("error") == 1 and outcomes[-1] == "unfinished"
+    assert process.returncode == status and outcomes.count("error") == 1 and outcomes[-1] == "unfinished"
     done = project.gpuvet("run", "--resume=run", folder=project.path / "run")
     [failed] = [result for result in done.results.values() if result.failed]
-    assert done.status == 1 and failed.history
+    assert done.status == 1 and failed.history and "stopped before it had run again" in failed.details[-1]
 
 
 @pytest.mark.slow
