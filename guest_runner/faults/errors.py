@@ -51,4 +51,4 @@ def bad_async_copy_accepted(call: Call, *args: Any) -> Reply | None:
 @fault("cuMemAlloc", silent=False)
 def out_of_memory_called_unknown(call: Call, size: int) -> Reply | None:
     """An allocation that does not fit returns CUDA_ERROR_UNKNOWN."""
-    return call.refuse("UNKNOWN", 1) if call.returned("OUT_OF_MEMORY") else None
+    return call.refuse("UNKNOWN") if call.returned("OUT_OF_MEMORY") else None

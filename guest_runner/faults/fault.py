@@ -75,10 +75,10 @@ class Call:
         self.fire()
         return (SUCCESS, *outputs)
 
-    def refuse(self, code: str, outputs: int = 0) -> Reply:
-        """With None for each output: as many as the table lists, unless told."""
+    def refuse(self, code: str) -> Reply:
+        """With None for each output."""
         self.fire()
-        return (status(code), *[None] * (outputs or len(self.abi.outputs)))
+        return (status(code), *[None] * len(self.abi.outputs))
 
     def crash(self) -> None:
         self.fire()

@@ -64,7 +64,7 @@ def pitched_allocation_is_short(call: Call, width: int, rows: int, element: int)
 def out_of_memory_lingers(call: Call, size: int) -> Reply | None:
     """After one allocation is refused for lack of memory, so is the next."""
     if call.state.pop("refused", False) and size < GIB:
-        return call.refuse("OUT_OF_MEMORY", 1)
+        return call.refuse("OUT_OF_MEMORY")
     call.state["refused"] = call.returned("OUT_OF_MEMORY")
     return None
 
@@ -147,7 +147,7 @@ def memory_unmapped_under_kernel(call: Call, *args: Any) -> Reply | None:
 def pinned_table_fills_up(call: Call, size: int, *flags: Any) -> Reply | None:
     """A table has room for 256 live pinned allocations, and the next is refused."""
     live = sum(block.kind == "pinned" for block in call.ledger.blocks.values())
-    return call.refuse("OUT_OF_MEMORY", 1) if live >= 256 else None
+    return call.refuse("OUT_OF_MEMORY") if live >= 256 else None
 
 
 @fault("cuMemAllocAsync", needs="pools", silent=False, history=True)
@@ -155,13 +155,13 @@ def pooled_frees_never_credited(call: Call, size: int, stream: Any) -> Reply | N
     """Stream-ordered allocations are summed and their frees are not, so at the device's size they are refused."""
     total = call.backend.cuDeviceTotalMem(call.backend.cuCtxGetDevice()[1] or 0)[1]
     call.state["bytes"] = call.state.get("bytes", 0) + (size if size < total else 0)
-    return call.refuse("OUT_OF_MEMORY", 1) if size < total < call.state["bytes"] else None
+    return call.refuse("OUT_OF_MEMORY") if size < total < call.state["bytes"] else None
 
 
 @fault("cuMemAllocAsync", needs="pools", silent=False, history=True)
 def pooled_slots_never_reused(call: Call, size: int, stream: Any) -> Reply | None:
     """Each stream-ordered allocation takes one of 16,384 slots that no free gives back, and then they are refused."""
-    return call.refuse("OUT_OF_MEMORY", 1) if call.n > 16_384 else None
+    return call.refuse("OUT_OF_MEMORY") if call.n > 16_384 else None
 
 
 @fault("cuMemGetInfo", needs="libcuda", silent=False, nulls=True)

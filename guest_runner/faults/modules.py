@@ -70,7 +70,7 @@ def per_thread_entry_points_are_legacy(call: Call, symbol: bytes, version: int, 
 @fault("cuModuleLoadFatBinary", needs="libcuda", silent=False)
 def fat_binary_loader_missing(call: Call, image: Any) -> Reply | None:
     """cuModuleLoadFatBinary is not supported, though the other loaders are."""
-    return call.refuse("NOT_SUPPORTED", 1)
+    return call.refuse("NOT_SUPPORTED")
 
 
 @fault("cuGetProcAddress", needs="libcuda")

@@ -25,6 +25,6 @@ def bytes_of(struct: Any) -> bytes:
 def changed(given: Any, got: Any) -> str:
     """The members in which two structs differ."""
     kind = table.type_of(given)
-    ours, theirs = (ctypes.string_at(struct.getPtr(), kind.size) for struct in (given, got))
+    ours, theirs = bytes_of(given), bytes_of(got)
     names = [name for name, start, end, *_ in kind.members if ours[start:end] != theirs[start:end]]
     return "+".join(names) or "none"
