@@ -238,11 +238,8 @@ class Supervisor:
                 self._release(found)
 
     def _release(self, child: Child) -> None:
-        request = child.held.pop(child.passed, b"")
-        if len(request) > select.PIPE_BUF:
+        if request := child.held.pop(child.passed, None):
             self.do_write(child.number, request)
-        elif request:  # the worker has read all before it, so this cannot block, and needs no thread
-            child.write(request)
 
     def do_inspect(self, child: int, python: bool) -> str:
         found = self._children.get(child)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuvet import config, journal
-from gpuvet.errors import UserError
+from gpuvet.errors import Broken, UserError
 from gpuvet.fuzz.campaign import Campaign, Limits
 from gpuvet.fuzz.kernel_campaign import PLAN, KernelCampaign
 from gpuvet.fuzz.makers import Makers
@@ -70,15 +71,15 @@ def run(
                 say(text.evidence(probed))
             elif replay and kernel:
                 KernelCampaign(runner, writer, say).replay_kernel(replay, kernel, program_id(replay.resolve()))
+            elif makers and generated:
+                KernelCampaign(runner, writer, say).hunt(lengths, makers, limits)
             elif makers:
-                with makers.watched():
-                    if generated:
-                        KernelCampaign(runner, writer, say).hunt(lengths, makers, limits)
-                    else:
-                        Campaign(runner, writer, say).search(makers, limits)
+                Campaign(runner, writer, say).search(makers, limits)
             elif replay:
                 Campaign(runner, writer, say).replay(replay, steps, program_id(replay.resolve()))
         interrupted = False
+    except BrokenExecutor:
+        raise Broken("a process that makes the fuzzer's cases was killed: is the host short of memory?") from None
     finally:
         if makers:
             makers.close()

@@ -3,11 +3,8 @@
 import multiprocessing
 import os
 import signal
-from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ProcessPoolExecutor
 
-from gpuvet.errors import Broken
 from gpuvet.guest_runner.linux import die_with_parent
 
 
@@ -18,13 +15,6 @@ class Makers:
         self.jobs = jobs or min(12, len(os.sched_getaffinity(0)))
         self.pool = ProcessPoolExecutor((2 * self.jobs + 2) // 3, multiprocessing.get_context("fork"), _detach)
         self.pool.submit(int)  # the first order forks them all
-
-    @contextmanager
-    def watched(self) -> Iterator[None]:
-        try:
-            yield
-        except BrokenExecutor:
-            raise Broken("a process that makes the fuzzer's cases was killed: is the host short of memory?") from None
 
     def close(self) -> None:
         self.pool.shutdown(cancel_futures=True)

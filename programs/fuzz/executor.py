@@ -14,6 +14,7 @@ from gpuvet.oracles.fuzz.model import pattern
 from gpuvet.oracles.fuzz.steps import CALLS, HOST, SHARED, TABLE, Form, Step, grid, sides
 from gpuvet.programs.support import pages
 from gpuvet.programs.support.boxes import Side, copy_2d, copy_3d
+from gpuvet.programs.support.pages import host_array
 from gpuvet.programs.support.polling import poller
 
 _POLL_SECONDS = 100
@@ -101,7 +102,7 @@ class Executor:
             self._queued(step, call, self._pointers.pop(step.dst))
 
     def _write(self, step: Step, call: Form) -> None:
-        ctypes.memmove(self._pointers[step.dst] + step.dst_at, pattern(step.value, step.size).ctypes.data, step.size)
+        host_array(self._pointers[step.dst] + step.dst_at, step.size)[:] = pattern(step.value, step.size)
 
     def _check(self, step: Step, call: Form) -> bytes:
         return ctypes.string_at(self._pointers[step.src] + step.src_at, step.size)

@@ -6,13 +6,6 @@ from cuda.bindings import driver
 
 _TYPES = {kind.name.removeprefix("CU_MEMORYTYPE_").lower(): kind for kind in driver.CUmemorytype}
 _PLACES = {"host": "Host", "device": "Device", "unified": "Device", "array": "Array"}
-_MEMBERS = {
-    (prefix, memory): [
-        prefix + name for name in ("MemoryType", place, "Pitch", "XInBytes", "Y", "Height", "Z", "Context")
-    ]
-    for prefix in ("dst", "src")
-    for memory, place in _PLACES.items()
-}
 
 
 class Side(NamedTuple):
@@ -41,9 +34,11 @@ def _described(made: Any, dst: Side, src: Side, width: int, height: int, depth: 
     if depth is not None:
         made.Depth = depth
     for prefix, side in (("dst", dst), ("src", src)):
-        values = _TYPES[side.memory], side.at, side.pitch, side.x, side.y
-        deep = () if depth is None else (side.rows, side.z, side.context)
-        for name, value in zip(_MEMBERS[prefix, side.memory], values + deep, strict=False):
+        members = {"MemoryType": _TYPES[side.memory], _PLACES[side.memory]: side.at}
+        members |= {"Pitch": side.pitch, "XInBytes": side.x, "Y": side.y}
+        if depth is not None:
+            members |= {"Height": side.rows, "Z": side.z, "Context": side.context}
+        for name, value in members.items():
             if value:
-                setattr(made, name, value)
+                setattr(made, prefix + name, value)
     return made

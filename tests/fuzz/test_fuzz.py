@@ -94,6 +94,10 @@ def test_a_failure_that_does_not_come_back_is_kept_with_its_rate(tmp_path):
     assert triage.best.steps[-1].call == "check"
 
 
+def children(process):
+    return map(int, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split())
+
+
 def disturbed(project, disturb):
     """The status and the output of a run that is disturbed once it has begun."""
     process = project.start("fuzz", "--target=software", "--seconds=600", "--out=out", "--seed=1")
@@ -112,8 +116,7 @@ def disturbed(project, disturb):
 @pytest.mark.slow
 def test_a_lost_target_is_reconnected_and_the_failure_saved(project):
     def kill_the_far_end(process):
-        children = map(int, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split())
-        (supervisor,) = (child for child in children if os.getsid(child) == child)
+        (supervisor,) = (child for child in children(process) if os.getsid(child) == child)
         os.kill(supervisor, signal.SIGKILL)
 
     status, text = disturbed(project, kill_the_far_end)
@@ -124,8 +127,7 @@ def test_a_lost_target_is_reconnected_and_the_failure_saved(project):
 @pytest.mark.slow
 def test_a_killed_maker_ends_the_run_with_a_message(project):
     def kill_a_maker(process):
-        children = map(int, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split())
-        os.kill(next(child for child in children if os.getsid(child) != child), signal.SIGKILL)
+        os.kill(next(child for child in children(process) if os.getsid(child) != child), signal.SIGKILL)
 
     status, text = disturbed(project, kill_a_maker)
     assert status == 4 and "makes the fuzzer's cases was killed" in text and "PASS" not in text, text
